@@ -1,0 +1,1 @@
+"""Raw sensor files to lazy, aligned xarray layers. Imports neither `fusion` nor torch."""

@@ -1,0 +1,177 @@
+"""Choosing the common grid: one north-up GeoBox in true metres for each scene."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyproj
+import shapely
+from affine import Affine
+from odc.geo import CRS
+from odc.geo.geobox import GeoBox
+from odc.geo.geom import Geometry
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from sensors.errors import InputError
+
+LONLAT = CRS("EPSG:4326")
+MAX_SCALE_ERROR = 0.01
+MAX_SCENE_PIXELS = 10**11
+_ELLIPSOID = pyproj.Geod(ellps="WGS84")
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """The ground that a file covers, and its resolution in metres on the ground."""
+
+    outline: Geometry
+    resolution: float
+    pixels: GeoBox | None = None
+    """The file's own grid, which a scene adopts where it can, to avoid resampling."""
+
+    @classmethod
+    def of(cls, pixels: GeoBox) -> "Footprint":
+        centre = pixels.extent.centroid.coords[0]
+        a, b, _, d, e, _ = pixels.transform[:6]
+        sides = [_ground_length(pixels.crs, centre, step) for step in ((a, d), (b, e))]
+        if is_metric(pixels.extent):
+            sides = [math.hypot(a, d), math.hypot(b, e)]
+        return cls(pixels.extent, math.sqrt(sides[0] * sides[1]), pixels)
+
+
+@dataclass(frozen=True)
+class Scene:
+    """One connected piece of ground. `outline`, in the grid's CRS, is the part that is wanted."""
+
+    name: str
+    grid: GeoBox
+    outline: Geometry
+
+
+def parse_crs(text: object) -> CRS:
+    try:
+        return CRS(pyproj.CRS.from_user_input(text))
+    except pyproj.exceptions.CRSError:
+        raise InputError(f"'{text}' is not a known CRS. Write it like EPSG:32633.") from None
+
+
+def reproject(outline: Geometry, crs: CRS) -> Geometry:
+    """An outline in another CRS, its sides bent as they should be; empty if it has no place there."""
+    if outline.crs == crs or outline.is_empty:
+        return Geometry(outline.geom, crs)
+    left, bottom, right, top = outline.geom.bounds
+    dense = shapely.segmentize(outline.geom, max(right - left, top - bottom, 1e-9) / 8)
+    moved = shapely.transform(dense, outline.crs.transformer_to_crs(crs), interleaved=False)
+    is_placed = np.isfinite(shapely.get_coordinates(moved)).all()
+    return Geometry(shapely.make_valid(moved) if is_placed else shapely.Polygon(), crs)
+
+
+def centre_lonlat(outline: Geometry) -> tuple[float, float]:
+    lon, lat = outline.crs.transformer_to_crs(LONLAT)(*outline.centroid.coords[0])
+    return float(lon), float(lat)
+
+
+def is_metric(outline: Geometry, crs: CRS | None = None) -> bool:
+    """Whether a unit of `crs` (default: the outline's own) is a metre on the ground there."""
+    crs = crs or outline.crs
+    if not crs.projected:
+        return False
+    centre = outline.crs.transformer_to_crs(crs)(*outline.centroid.coords[0])
+    lengths = (_ground_length(crs, centre, step) for step in ((1, 0), (0, 1)))
+    return all(abs(length - 1) < MAX_SCALE_ERROR for length in lengths)
+
+
+def metric_crs(outlines: Sequence[Geometry]) -> CRS:
+    """The first outline's CRS if it is in true metres, else the UTM or polar zone of the centre."""
+    if is_metric(outlines[0]):
+        return outlines[0].crs
+    lons, lats = np.array([centre_lonlat(outline) for outline in outlines]).T
+    # The circular mean stays put next to the antimeridian.
+    lon, lat = np.angle(np.exp(1j * np.radians(lons)).mean(), deg=True), lats.mean()
+    if not abs(lat) <= 90:
+        raise InputError(
+            f"Coordinates near {outlines[0].centroid.coords[0]} are not on Earth in "
+            f"{outlines[0].crs.proj.name}. Check the CRS and the order of the axes."
+        )
+    zone = 61 if abs(lat) > 84 else int((lon + 180) // 6) % 60 + 1
+    return CRS(f"EPSG:{(32600 if lat >= 0 else 32700) + zone}")
+
+
+def find_scenes(
+    footprints: Sequence[Footprint],
+    resolution: float,
+    *,
+    within: Sequence[Geometry] | None = None,
+    crs: CRS | None = None,
+) -> list[Scene]:
+    """Join footprints that touch into scenes, keeping only ground `within` the given outlines."""
+    common = crs or metric_crs([footprint.outline for footprint in footprints])
+    by_crs: dict[CRS, list[Footprint]] = defaultdict(list)
+    for footprint in footprints:
+        fits = crs is not None or is_metric(footprint.outline, common)
+        by_crs[common if fits else metric_crs([footprint.outline])].append(footprint)
+
+    scenes: list[Scene] = []
+    for zone, members in by_crs.items():
+        shapes = np.array([reproject(member.outline, zone).geom for member in members])
+        if within is not None:
+            wanted = shapely.union_all([reproject(outline, zone).geom for outline in within])
+            shapes = shapely.intersection(shapes, wanted)
+        parts, owners = shapely.get_parts(shapes, return_index=True)
+        has_ground = shapely.area(parts) >= resolution**2
+        parts, owners = parts[has_ground], owners[has_ground]
+        for group in _touching_groups(parts, gap=2 * resolution):
+            outline = Geometry(shapely.union_all(parts[group]), zone)
+            grid = grid_over(outline, resolution, like=members[owners[group[0]]].pixels)
+            scenes.append(Scene(f"scene-{len(scenes) + 1:03d}", grid, outline))
+    return scenes
+
+
+def grid_over(outline: Geometry, resolution: float, *, like: GeoBox | None = None) -> GeoBox:
+    """The grid that covers an outline, on the pixel corners of `like` if that has the same CRS."""
+    x0 = y0 = 0.0
+    if like is not None and like.crs == outline.crs and like.axis_aligned:
+        x0, y0 = like.transform.c, like.transform.f
+    edges = np.round((np.array(outline.geom.bounds) - (x0, y0, x0, y0)) / resolution, 3)
+    (left, bottom), (right, top) = np.floor(edges[:2]), np.ceil(edges[2:])
+    height, width = max(int(top - bottom), 1), max(int(right - left), 1)
+    if height * width > MAX_SCENE_PIXELS:
+        raise InputError(
+            f"A resolution of {resolution:g} m gives a grid of {width:,} x {height:,} pixels; the "
+            f"limit is {MAX_SCENE_PIXELS:.0e}. Give the resolution in metres, or a smaller area."
+        )
+    transform = Affine(resolution, 0, x0 + left * resolution, 0, -resolution, y0 + top * resolution)
+    return GeoBox((height, width), transform, outline.crs)
+
+
+def touching(outlines: Sequence[Geometry], grid: GeoBox) -> list[int]:
+    """The indices of the outlines, in any CRS, that overlap a grid."""
+    extent = grid.extent.geom
+    shapes = (reproject(outline, grid.crs).geom for outline in outlines)
+    return [i for i, shape in enumerate(shapes) if shape.intersection(extent).area > 0]
+
+
+def _touching_groups(shapes: np.ndarray, gap: float) -> list[np.ndarray]:
+    """Groups of shapes whose bounding boxes are apart, so that no ground is in two scenes."""
+    groups = [np.array([index]) for index in range(len(shapes))]
+    while groups:
+        boxes = [shapely.box(*shapely.total_bounds(shapes[group])) for group in groups]
+        pairs = shapely.STRtree(boxes).query(boxes, "dwithin", distance=gap)
+        links = coo_array((np.ones(pairs.shape[1]), tuple(pairs)), shape=(len(boxes),) * 2)
+        count, labels = connected_components(links, directed=False)
+        if count == len(groups):
+            break
+        groups = [
+            np.sort(np.concatenate([groups[i] for i in np.flatnonzero(labels == label)]))
+            for label in range(count)
+        ]
+    return groups
+
+
+def _ground_length(crs: CRS, start: tuple[float, float], step: tuple[float, float]) -> float:
+    to_lonlat = crs.transformer_to_crs(LONLAT)
+    end = (start[0] + step[0], start[1] + step[1])
+    return float(_ELLIPSOID.inv(*to_lonlat(*start), *to_lonlat(*end))[2])

@@ -1,0 +1,5 @@
+"""Optical imagery."""
+
+from sensors.optical.adapter import Optical
+
+__all__ = ["Optical"]

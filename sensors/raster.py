@@ -1,0 +1,265 @@
+"""Reading anything that GDAL reads onto a grid, with validity and scale tags applied."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import rasterio
+import rasterio.warp
+import xarray as xr
+from affine import Affine
+from odc.geo import CRS
+from odc.geo.geobox import GeoBox
+from rasterio.enums import ColorInterp, MaskFlags, Resampling
+from rasterio.errors import NotGeoreferencedWarning, RasterioError
+from rasterio.windows import Window
+
+from sensors import tiling
+from sensors.errors import InputError
+from sensors.files import PathLike, is_remote
+from sensors.grid import Footprint, parse_crs, touching
+
+RASTER_SUFFIXES = (".tif", ".tiff", ".jp2", ".png", ".jpg", ".jpeg", ".vrt", ".img", ".ntf", ".nc")
+WARP_BLOCK = 512
+"""GDAL approximates a warp for each call, so calls are anchored to the grid and not to chunks."""
+
+warnings.filterwarnings("ignore", category=NotGeoreferencedWarning)
+
+
+def gdal_settings() -> rasterio.Env:
+    # Without the second setting, the missing part of a truncated JPEG reads as grey.
+    return rasterio.Env(GDAL_CACHEMAX=64 * 2**20, GDAL_ERROR_ON_LIBJPEG_WARNING=True)
+
+
+@contextmanager
+def open_raster(path: PathLike) -> Iterator[rasterio.DatasetReader]:
+    """`rasterio.open`, with any failure to open or read as an InputError."""
+    try:
+        with gdal_settings(), rasterio.open(path) as raster:
+            yield raster
+    except RasterioError as error:
+        raise InputError(
+            f"{path} cannot be read as a raster ({error.__cause__ or error}). "
+            "If it is truncated or damaged, copy or download it again."
+        ) from error
+
+
+@dataclass(frozen=True)
+class RasterFile:
+    """A raster's metadata and how to read it. Use `dataclasses.replace` to overrule either."""
+
+    path: str
+    grid: GeoBox
+    dtype: str
+    names: tuple[str, ...]
+    units: tuple[str, ...]
+    scales: tuple[float, ...]
+    offsets: tuple[float, ...]
+    colours: tuple[ColorInterp, ...]
+    nodata: float | None
+    has_mask: bool
+    bands: tuple[int, ...]
+    """The bands to read, counted from 1."""
+    alpha: int | None = None
+    """The band whose zeros mark missing pixels."""
+    nodata_in_all_bands: bool = False
+    """Whether a pixel is missing only if every band holds `nodata`."""
+
+    @classmethod
+    def open(cls, path: PathLike, *, crs: str | None = None) -> "RasterFile":
+        """Read the metadata. `crs` is used if the file has none."""
+        with open_raster(path) as raster:
+            grid = _grid_of(raster, crs)
+            if not is_remote(path):
+                # The last pixel lies at the file's end: a truncated file fails now, not mid-job.
+                raster.read(raster.count, window=Window(raster.width - 1, raster.height - 1, 1, 1))
+            flags = raster.mask_flag_enums[0]
+            return cls(
+                path=str(path),
+                grid=grid,
+                dtype=raster.dtypes[0],
+                names=tuple(name or "" for name in raster.descriptions),
+                units=tuple(unit or "" for unit in raster.units),
+                scales=raster.scales,
+                offsets=raster.offsets,
+                colours=raster.colorinterp,
+                nodata=raster.nodata,
+                has_mask=MaskFlags.per_dataset in flags and MaskFlags.alpha not in flags,
+                bands=raster.indexes,
+            )
+
+    @property
+    def footprint(self) -> Footprint:
+        return Footprint.of(self.grid)
+
+    def read_window(self, rows: slice, columns: slice) -> np.ndarray:
+        """Some of the file's own pixels, as float32 `(band, y, x)` with NaN where missing."""
+        window = Window.from_slices(rows, columns)
+        with open_raster(self.path) as raster:
+            stored = raster.read(self.bands, window=window)
+            missing = [raster.read_masks(1, window=window) == 0] if self.has_mask else []
+            if self.alpha:
+                missing.append(raster.read(self.alpha, window=window) == 0)
+        if self.nodata is not None and not np.isnan(self.nodata):
+            is_nodata = stored == self.nodata
+            missing.append(is_nodata.all(axis=0) if self.nodata_in_all_bands else is_nodata)
+        pixels = self.decode(stored)
+        for mask in missing:
+            if mask.any():
+                np.copyto(pixels, np.nan, where=mask)
+        return pixels
+
+    def decode(self, stored: np.ndarray) -> np.ndarray:
+        """Stored numbers to float32 quantities. It runs before resampling; subclasses add units."""
+        pixels = stored.astype(np.float32, copy=False)
+        for plane, band in zip(pixels, self.bands, strict=True):
+            if (self.scales[band - 1], self.offsets[band - 1]) != (1, 0):
+                plane *= self.scales[band - 1]
+                plane += self.offsets[band - 1]
+        return pixels
+
+    def read(self, window: GeoBox, *, categorical: bool = False) -> np.ndarray:
+        """The file's pixels on another grid: copied if they line up, else resampled."""
+        offset = _pixel_offset(self.grid, window)
+        if offset is not None:
+            return self._copy(window, *offset)
+        pixels = _blank(len(self.bands), window)
+        for rows, columns in tiling.windows(window, WARP_BLOCK):
+            self._warp(window[rows, columns], pixels[:, rows, columns], categorical)
+        return pixels
+
+    def _copy(self, window: GeoBox, top: int, left: int) -> np.ndarray:
+        rows = slice(max(top, 0), min(top + window.height, self.grid.height))
+        columns = slice(max(left, 0), min(left + window.width, self.grid.width))
+        if rows.start >= rows.stop or columns.start >= columns.stop:
+            return _blank(len(self.bands), window)
+        part = self.read_window(rows, columns)
+        if part.shape[1:] == window.shape:
+            return part
+        pixels = _blank(len(self.bands), window)
+        pixels[
+            :, rows.start - top : rows.stop - top, columns.start - left : columns.stop - left
+        ] = part
+        return pixels
+
+    def _warp(self, block: GeoBox, out: np.ndarray, categorical: bool) -> None:
+        columns, rows = self._locate(block)
+        if not np.isfinite([columns, rows]).all():
+            return
+        shrink = np.hypot(columns[0, -1] - columns[0, 0], rows[0, -1] - rows[0, 0]) / block.width
+        if shrink * max(block.shape) > 8 * WARP_BLOCK and max(block.shape) > 1:
+            # A much finer file is read in pieces, so that memory stays bounded.
+            for piece in tiling.windows(block, -(-max(block.shape) // 2)):
+                self._warp(block[piece], out[:, *piece], categorical)
+            return
+        row_span, column_span = (
+            slice(max(int(at.min() - shrink) - 2, 0), min(int(at.max() + shrink) + 3, size))
+            for at, size in zip((rows, columns), self.grid.shape, strict=True)
+        )
+        if row_span.start >= row_span.stop or column_span.start >= column_span.stop:
+            return
+        source = self.read_window(row_span, column_span)
+        out[:] = warp(source, self.grid[row_span, column_span], block, shrink, categorical)
+
+    def _locate(self, block: GeoBox) -> tuple[np.ndarray, np.ndarray]:
+        """The file's columns and rows under a 5 x 5 lattice over the block."""
+        lattice = np.meshgrid(np.linspace(0, block.width, 5), np.linspace(0, block.height, 5))
+        x, y = block.crs.transformer_to_crs(self.grid.crs)(*(block.transform @ tuple(lattice)))
+        if self.grid.crs.geographic:
+            middle = self.grid.extent.centroid.coords[0][0]
+            x = (x - middle + 180) % 360 - 180 + middle
+        return ~self.grid.transform @ (x, y)
+
+
+def warp(
+    pixels: np.ndarray, source: GeoBox, target: GeoBox, shrink: float, categorical: bool = False
+) -> np.ndarray:
+    """Resample `(band, y, x)`. `shrink` is the target's pixel size over the source's."""
+    if categorical:
+        resampling = Resampling.mode if shrink > 1.5 else Resampling.nearest
+    else:
+        resampling = Resampling.average if shrink > 1.5 else Resampling.bilinear
+    result = _blank(len(pixels), target)
+    rasterio.warp.reproject(
+        pixels,
+        result,
+        src_transform=source.transform,
+        src_crs=source.crs.to_wkt(),
+        src_nodata=np.nan,
+        dst_transform=target.transform,
+        dst_crs=target.crs.to_wkt(),
+        dst_nodata=np.nan,
+        resampling=resampling,
+        UNIFIED_SRC_NODATA="NO",
+        XSCALE=1,
+        YSCALE=1,
+    )
+    return result
+
+
+def mosaic(
+    files: Sequence[RasterFile],
+    grid: GeoBox,
+    bands: Sequence[str],
+    units: str | Sequence[str] = "1",
+    *,
+    categorical: bool = False,
+) -> xr.DataArray:
+    """Files with the same bands as one lazy layer. Where they overlap, the first valid one wins."""
+    near = [files[index] for index in touching([file.grid.extent for file in files], grid)]
+    lines_up = all(_pixel_offset(file.grid, grid) is not None for file in near)
+    read = partial(_read_mosaic, near, len(bands), categorical)
+    return tiling.generate(read, grid, bands, units, block=1 if lines_up else WARP_BLOCK)
+
+
+def _read_mosaic(
+    files: Sequence[RasterFile], count: int, categorical: bool, window: GeoBox
+) -> np.ndarray:
+    indices = touching([file.grid.extent for file in files], window)
+    parts = (files[index].read(window, categorical=categorical) for index in indices)
+    pixels = next(parts) if indices else _blank(count, window)
+    for part in parts:
+        np.copyto(pixels, part, where=np.isnan(pixels))
+    return pixels
+
+
+def read_raster(path: PathLike, *, crs: str | None = None) -> xr.DataArray:
+    """One file as a lazy layer on its own grid."""
+    file = RasterFile.open(path, crs=crs)
+    names = [name or f"band{number}" for number, name in enumerate(file.names, 1)]
+    return tiling.generate(file.read, file.grid, names, [unit or "1" for unit in file.units])
+
+
+def _grid_of(raster: rasterio.DatasetReader, crs: str | None) -> GeoBox:
+    if raster.count == 0:
+        raise InputError(
+            f"{raster.name} holds several datasets, not one raster. Name one in a VRT file: "
+            f"{', '.join(raster.subdatasets)}."
+        )
+    if raster.transform.is_identity:
+        found = "only control points or RPCs" if raster.gcps[0] or raster.rpcs else "no position"
+        raise InputError(
+            f"{raster.name} has {found}; expected a map grid. Orthorectify or georeference it "
+            "(gdalwarp), or put its world file beside it."
+        )
+    is_on_earth = raster.crs and (raster.crs.is_projected or raster.crs.is_geographic)
+    if not is_on_earth and crs is None:
+        raise InputError(f"{raster.name} has no CRS. State it, as in `crs: EPSG:32633`.")
+    system = CRS(raster.crs.to_wkt()) if is_on_earth else parse_crs(crs)
+    return GeoBox(raster.shape, raster.transform, system)
+
+
+def _pixel_offset(source: GeoBox, window: GeoBox) -> tuple[int, int] | None:
+    """The source's row and column at the window's corner, if their pixels coincide."""
+    to_source = ~source.transform @ window.transform
+    shift = Affine.translation(round(to_source.c), round(to_source.f))
+    corners = [(0, 0), (window.width, 0), (0, window.height)]
+    coincide = all(np.allclose(to_source @ at, shift @ at, rtol=0, atol=1e-3) for at in corners)
+    return (int(shift.f), int(shift.c)) if coincide and source.crs == window.crs else None
+
+
+def _blank(count: int, window: GeoBox) -> np.ndarray:
+    return np.full((count, *window.shape), np.nan, np.float32)

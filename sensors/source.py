@@ -1,0 +1,123 @@
+"""What every sensor's adapter offers, and how adapters are found by name."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from datetime import date
+from functools import cached_property
+from importlib.metadata import entry_points
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, TypeVar
+
+import numpy as np
+import xarray as xr
+from odc.geo.geobox import GeoBox
+from odc.geo.geom import Geometry
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
+
+from sensors.errors import InputError, suggest
+from sensors.files import PathLike, find_files
+from sensors.grid import Footprint, parse_crs
+
+Paths = Annotated[
+    list[str],
+    BeforeValidator(lambda v: [str(p) for p in (v if isinstance(v, list | tuple) else [v])]),
+]
+"""A file, a folder, a glob or a list of those. In a project file, relative to that file."""
+
+CrsText = Annotated[str, BeforeValidator(lambda value: parse_crs(value) and str(value))]
+Fitted = Mapping[str, np.ndarray]
+Model = TypeVar("Model", bound=BaseModel)
+
+
+class Options(BaseModel):
+    """Settings that users type: immutable, and an unknown key is an error."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+def parse_options(model: type[Model], values: object, where: str) -> Model:
+    """Validate what a user typed, with the first mistake as an InputError."""
+    try:
+        return model.model_validate(values)
+    except ValidationError as error:
+        problems = error.errors()
+    problem = next((p for p in problems if p["type"] == "extra_forbidden"), problems[0])
+    key = ".".join(map(str, problem["loc"]))
+    if problem["type"] == "extra_forbidden":
+        raise InputError(f"{where}: unknown key '{key}'. {suggest(key, model.model_fields)}")
+    if problem["type"] == "missing":
+        raise InputError(f"{where}: the key '{key}' is missing. Add it.")
+    raise InputError(f"{where}: {key or 'it'} is {problem['input']!r}. {problem['msg']}.")
+
+
+class Files(Options):
+    """Some files of one kind, and the CRS of those that state none."""
+
+    suffixes: ClassVar[tuple[str, ...]]
+    """Which files of a folder or a glob are meant, in lower case."""
+
+    path: Paths
+    crs: CrsText | None = None
+
+    @cached_property
+    def files(self) -> list[str]:
+        return find_files(self.path, self.suffixes)
+
+
+class Source(Files, ABC):
+    """An adapter: one sensor's files and options (its fields), readable on any metric grid."""
+
+    sensor: ClassVar[str]
+    sets_grid: ClassVar[bool] = True
+    """False for a source, such as GPS, that adopts the extent and resolution of any other."""
+    file_options: ClassVar[frozenset[str]] = frozenset({"path", "crs", "dates"})
+    """Options that describe these files and not the layer, so a checkpoint leaves them out."""
+
+    dates: tuple[date, date] | None = None
+    """First and last day of the data to use. Data without a date is always used."""
+
+    @abstractmethod
+    def footprints(self) -> list[Footprint]:
+        """The ground covered. Unreadable or inconsistent files raise an InputError here."""
+
+    @abstractmethod
+    def layer(self, grid: GeoBox) -> xr.DataArray:
+        """The lazy layer on exactly this grid, all NaN where the files do not reach."""
+
+    def fit(self, grids: Sequence[GeoBox]) -> Fitted:
+        """Learn from training ground what `features` needs, such as a PCA; a checkpoint keeps it."""
+        return {}
+
+    def features(self, grid: GeoBox, fitted: Fitted) -> xr.DataArray:
+        """The `(band, y, x)` layer that a network is given."""
+        return self.layer(grid)
+
+    def describe(self) -> dict[str, Any]:
+        """Facts for `geofuse inspect` and the report, as JSON. `problems` is a list of sentences."""
+        return {}
+
+    def explain_no_overlap(self, ground: Sequence[Geometry]) -> str:
+        """The likely fix when none of the footprints touches `ground`."""
+        return "Check the paths and the CRS."
+
+    @classmethod
+    def recognises(cls, path: str) -> bool:
+        """Whether a file is evidently of this sensor."""
+        return Path(path).name.lower().endswith(cls.suffixes)
+
+
+def adapters() -> dict[str, Any]:
+    """The entry points of the `geofuse.sensors` group, by sensor."""
+    return {point.name: point for point in entry_points(group="geofuse.sensors")}
+
+
+def adapter(sensor: str) -> type[Source]:
+    known = adapters()
+    if sensor not in known:
+        raise InputError(f"Unknown sensor '{sensor}'. {suggest(sensor, known)}")
+    return known[sensor].load()
+
+
+def open_source(sensor: str, path: PathLike | Sequence[PathLike], **options: Any) -> Source:
+    """A sensor's files, as in `open_source("gps", "traces.csv", crs="EPSG:2100")`."""
+    return parse_options(adapter(sensor), {"path": path, **options}, f"The {sensor} source")

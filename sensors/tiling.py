@@ -1,0 +1,178 @@
+"""The one dask tiling layer: chunks, halos and streamed results.
+
+Nothing built on it may depend on the chunk size, or need memory that grows with the area.
+"""
+
+import uuid
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, TypeVar
+
+import dask
+import dask.array as da
+import numpy as np
+import xarray as xr
+from odc.geo.geobox import GeoBox
+
+from sensors.layer import as_layer, grid_of
+
+DEFAULT_CHUNK_SIZE = 2048
+Result = TypeVar("Result")
+
+
+def chunk_size() -> int:
+    return int(dask.config.get("geofuse.chunk-size", DEFAULT_CHUNK_SIZE))
+
+
+def chunked(size: int | None) -> AbstractContextManager[Any]:
+    """Layers made inside this block have chunks of `size` x `size` pixels."""
+    return dask.config.set({"geofuse.chunk-size": size}) if size else nullcontext()
+
+
+def generate(
+    read: Callable[[GeoBox], np.ndarray],
+    grid: GeoBox,
+    bands: Sequence[str],
+    units: str | Sequence[str] = "1",
+    *,
+    block: int = 1,
+) -> xr.DataArray:
+    """A lazy layer whose chunks come from `read(window)`, as float32 `(band, y, x)`.
+
+    Windows start at multiples of `block`, for readers that work in blocks anchored to the grid.
+    """
+    size = chunk_size()
+    step = -(-size // block) * block
+    chunks = da.core.normalize_chunks((-1, step, step), (len(bands), *grid.shape))
+    pixels = da.map_blocks(
+        _Reader(read, grid),
+        chunks=chunks,
+        meta=np.empty((0, 0, 0), np.float32),
+        name=_unique_name("read"),
+    )
+    return as_layer(pixels.rechunk((-1, size, size)), grid, bands, units)
+
+
+def map_chunks(
+    kernel: Callable[..., np.ndarray],
+    *layers: xr.DataArray,
+    halo: int = 0,
+    bands: Sequence[str] | None = None,
+    units: str | Sequence[str] | None = None,
+) -> xr.DataArray:
+    """Lazily apply `kernel(*pixels)` to layers on one grid, with `halo` pixels of context.
+
+    The kernel gets each layer whole along `time` and `band`, with NaN beyond the grid's edge. It
+    returns float32 of the same height and width, halo included, with the leading axes of the first
+    layer; if `bands` is given, `(band, y, x)` with those bands.
+    """
+    first = layers[0]
+    arrays = [_with_halo(layer, halo) for layer in layers]
+    leading = first.shape[:-2] if bands is None else (len(bands),)
+    axes = [f"out{axis}" for axis in range(len(leading))]
+    indexed: list[Any] = []
+    for number, array in enumerate(arrays):
+        indexed += [array, (*(f"in{number}.{axis}" for axis in range(array.ndim - 2)), "y", "x")]
+
+    def trimmed(*pixels: np.ndarray) -> np.ndarray:
+        result = kernel(*pixels)
+        return result[..., halo : result.shape[-2] - halo, halo : result.shape[-1] - halo]
+
+    result = da.blockwise(
+        trimmed,
+        (*axes, "y", "x"),
+        *indexed,
+        new_axes=dict(zip(axes, leading, strict=True)),
+        adjust_chunks=dict.fromkeys("yx", lambda size: size - 2 * halo),
+        concatenate=True,
+        meta=np.empty((0,) * (len(leading) + 2), np.float32),
+        name=_unique_name("map"),
+    )
+    if bands is None and units is None:
+        return first.copy(data=result)
+    if bands is None:
+        each_unit = np.broadcast_to(np.array(units), first.sizes["band"])
+        return first.copy(data=result).assign_coords(units=("band", each_unit))
+    return as_layer(result, grid_of(first), bands, units or "1")
+
+
+def collect(measure: Callable[..., Result], *layers: xr.DataArray, halo: int = 0) -> list[Result]:
+    """Compute `measure(window, *pixels)` for each chunk, row by row, and return the results.
+
+    `window` is the chunk's own grid. The pixels reach `halo` beyond it, as in `map_chunks`.
+    """
+    arrays = [_with_halo(layer, halo) for layer in layers]
+    grid = grid_of(layers[0])
+    rows, columns = (
+        np.cumsum([0, *np.subtract(sizes, 2 * halo)]) for sizes in arrays[0].chunks[-2:]
+    )
+    blocks = [array.to_delayed().reshape(array.numblocks[-2:]) for array in arrays]
+    task = dask.delayed(measure, name=_unique_name("collect"))
+    tasks = [
+        task(grid[rows[i] : rows[i + 1], columns[j] : columns[j + 1]], *(b[i, j] for b in blocks))
+        for i, j in np.ndindex(blocks[0].shape)
+    ]
+    return list(dask.compute(*tasks))
+
+
+def windows(grid: GeoBox, size: int) -> list[tuple[slice, slice]]:
+    """Rows and columns of the `size` x `size` windows that cover a grid."""
+    height, width = grid.shape
+    return [
+        (slice(top, min(top + size, height)), slice(left, min(left + size, width)))
+        for top in range(0, height, size)
+        for left in range(0, width, size)
+    ]
+
+
+def _with_halo(layer: xr.DataArray, halo: int) -> da.Array:
+    size = max(chunk_size(), halo)
+    leading = (-1,) * (layer.ndim - 2)
+    array = layer.data
+    if not isinstance(array, da.Array):
+        array = da.from_array(array, (*leading, size, size), name=False)
+    array = array.rechunk((*leading, size, size))
+    if halo == 0:
+        return array
+    # dask takes a halo from direct neighbours only, so a sliver at the end joins the chunk before.
+    axes = (array.ndim - 2, array.ndim - 1)
+    array = array.rechunk({axis: _without_sliver(array.chunks[axis], halo) for axis in axes})
+    depth = {axis: halo if array.numblocks[axis] > 1 else 0 for axis in axes}
+    inner = da.overlap.overlap_internal(array, dict.fromkeys(range(axes[0]), 0) | depth)
+    return inner.map_blocks(
+        _pad_edges,
+        halo,
+        array.numblocks[-2:],
+        chunks=(*array.chunks[:-2], *(tuple(n + 2 * halo for n in array.chunks[a]) for a in axes)),
+        meta=array._meta,
+    )
+
+
+def _without_sliver(sizes: tuple[int, ...], halo: int) -> tuple[int, ...]:
+    return (*sizes[:-2], sizes[-2] + sizes[-1]) if len(sizes) > 1 and sizes[-1] < halo else sizes
+
+
+def _pad_edges(
+    pixels: np.ndarray, halo: int, counts: tuple[int, int], block_id: tuple[int, ...] = ()
+) -> np.ndarray:
+    edges = [
+        (halo * (index == 0), halo * (index == count - 1))
+        for index, count in zip(block_id[-2:], counts, strict=True)
+    ]
+    if not np.any(edges):
+        return pixels
+    return np.pad(pixels, [(0, 0)] * (pixels.ndim - 2) + edges, constant_values=np.nan)
+
+
+class _Reader:
+    def __init__(self, read: Callable[[GeoBox], np.ndarray], grid: GeoBox) -> None:
+        self.read, self.grid = read, grid
+
+    def __call__(self, block_info: Any = None) -> np.ndarray:
+        _, rows, columns = block_info[None]["array-location"]
+        return self.read(self.grid[slice(*rows), slice(*columns)])
+
+
+def _unique_name(step: str) -> str:
+    # Spares dask from hashing whatever a kernel holds, such as a network's weights.
+    return f"{step}-{uuid.uuid4().hex}"

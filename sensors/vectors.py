@@ -1,0 +1,107 @@
+"""Reading vector files into clean, single-part geometries with a known CRS."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import geopandas as gpd
+import numpy as np
+import pandas as pd
+import pyogrio
+import shapely
+from odc.geo import CRS
+from odc.geo.geom import Geometry, box
+from pyogrio.errors import DataLayerError, DataSourceError
+
+from sensors.errors import InputError, suggest
+from sensors.files import PathLike
+from sensors.grid import LONLAT, metric_crs, parse_crs
+
+VECTOR_SUFFIXES = (".gpkg", ".geojson", ".json", ".shp", ".fgb", ".sqlite", ".gml", ".kml", ".gdb")
+
+
+def is_vector(path: PathLike) -> bool:
+    return str(path).lower().endswith(VECTOR_SUFFIXES)
+
+
+def read_vectors(
+    path: PathLike, *, crs: str | None = None, layer: str | None = None
+) -> gpd.GeoDataFrame:
+    """A file's features, repaired and split into single parts, without the empty ones.
+
+    `crs` is used if the file states none. A zero-byte file, as in SpaceNet, has no features.
+    """
+    if Path(path).is_file() and Path(path).stat().st_size == 0:
+        return gpd.GeoDataFrame(geometry=[], crs=crs or LONLAT.proj)
+    try:
+        features = pyogrio.read_dataframe(
+            path, layer=_choose_layer(path, layer), force_2d=True, on_invalid="fix"
+        )
+    except (DataSourceError, DataLayerError) as error:
+        raise InputError(
+            f"{path} cannot be read as vectors ({error}). If it is truncated, copy it again."
+        ) from error
+    features = features[~(features.geometry.isna() | features.geometry.is_empty)]
+    features = features.set_geometry(features.geometry.make_valid())
+    # Twice, since a collection may hold multi-part geometries.
+    features = features.explode().explode(ignore_index=True)
+    return _with_crs(features, path, crs)
+
+
+def read_all_vectors(
+    paths: Sequence[PathLike], *, crs: str | None = None, layer: str | None = None
+) -> gpd.GeoDataFrame:
+    """The features of several files as one table, in a CRS that is in true metres there."""
+    tables = [read_vectors(path, crs=crs, layer=layer) for path in paths]
+    filled = [table for table in tables if len(table)]
+    if not filled:
+        return tables[0]
+    common = metric_crs([box(*table.geometry.iloc[0].bounds, CRS(table.crs)) for table in filled])
+    return pd.concat([table.to_crs(common.proj) for table in filled], ignore_index=True)
+
+
+def read_area(area: PathLike | Sequence[float], *, crs: str | None = None) -> Geometry:
+    """The polygons of a vector file as one outline, or a box `(west, south, east, north)`."""
+    if not isinstance(area, str | Path):
+        west, south, east, north = area
+        if not (-90 <= south < north <= 90 and abs(west) <= 180 and abs(east) <= 180):
+            raise InputError(
+                f"The area {list(area)} is not a box of degrees. Write [west, south, east, north]."
+            )
+        return box(west, south, east if east > west else east + 360, north, LONLAT)
+    features = read_vectors(area, crs=crs)
+    polygons = features.geometry[features.geom_type == "Polygon"]
+    if polygons.empty:
+        raise InputError(f"{area} holds no polygon. An area is drawn as one or more polygons.")
+    return Geometry(shapely.union_all(polygons.values), CRS(features.crs))
+
+
+def _choose_layer(path: PathLike, wanted: str | None) -> str:
+    names = [name for name, geometry in pyogrio.list_layers(path) if geometry is not None]
+    if wanted is not None and wanted not in names:
+        raise InputError(f"{path} has no layer '{wanted}'. {suggest(wanted, names)}")
+    if wanted is not None or len(names) == 1:
+        return wanted or names[0]
+    if "edges" in names:
+        return "edges"
+    raise InputError(
+        f"{path} has {len(names)} layers with geometry ({', '.join(names)}); expected one. "
+        "Name it with `layer`, or save it to a file of its own."
+    )
+
+
+def _with_crs(features: gpd.GeoDataFrame, path: PathLike, crs: str | None) -> gpd.GeoDataFrame:
+    stated = features.crs
+    is_unknown = stated is None or stated.is_engineering or stated.name.startswith("Undefined")
+    if not is_unknown and stated.is_geographic and len(features):
+        # GeoJSON without a `crs` member is taken for degrees, whatever it holds.
+        is_unknown = bool((np.abs(features.total_bounds) > (360, 90, 360, 90)).any())
+        if is_unknown and crs is None:
+            raise InputError(
+                f"{path} should hold longitudes and latitudes, but spans "
+                f"{features.total_bounds.round(4).tolist()}. Swap the axes, or state its `crs`."
+            )
+    if not is_unknown:
+        return features
+    if crs is None:
+        raise InputError(f"{path} has no CRS. State it, as in `crs: EPSG:32633`.")
+    return features.set_crs(parse_crs(crs).proj, allow_override=True)

@@ -1,0 +1,83 @@
+import numpy as np
+import pytest
+import rasterio
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import ndimage
+
+from sensors import tiling
+from sensors.cog import write_cog
+from sensors.layer import as_layer
+from sensors.raster import read_raster
+from tests.rasters import centres, utm_grid
+
+sides = st.integers(1, 40)
+
+
+def noise(height, width, bands=("a", "b")):
+    pixels = np.random.default_rng(0).random((len(bands), height, width), np.float32)
+    return as_layer(pixels, utm_grid(height, width), bands)
+
+
+@given(sides, sides, st.integers(5, 50), st.integers(0, 9))
+def test_a_halo_makes_chunked_equal_whole(height, width, size, halo):
+    def local_maximum(pixels):
+        return ndimage.maximum_filter(np.nan_to_num(pixels), (1, 2 * halo + 1, 2 * halo + 1))
+
+    layer = noise(height, width)
+    with tiling.chunked(size):
+        result = tiling.map_chunks(local_maximum, layer, halo=halo)
+    np.testing.assert_array_equal(result.values, local_maximum(layer.values))
+
+
+def test_kernels_take_series_and_several_layers_and_name_new_bands():
+    layer = noise(20, 30)
+    series = layer.expand_dims(time=3)
+    with tiling.chunked(8):
+        result = tiling.map_chunks(
+            lambda dates, one: dates.sum(0)[:1] - one[:1], series, layer, halo=2, bands=["twice"]
+        )
+    np.testing.assert_allclose(result.sel(band="twice"), 2 * layer[0], atol=1e-6)
+
+
+@given(sides, sides, st.integers(5, 50), st.integers(1, 16))
+def test_each_chunk_is_generated_for_its_own_window(height, width, size, block):
+    grid = utm_grid(height, width)
+    with tiling.chunked(size):
+        layer = tiling.generate(lambda w: centres(w).astype("f4"), grid, ["x", "y"], block=block)
+    np.testing.assert_array_equal(layer.values, centres(grid))
+
+
+@given(sides, sides, st.integers(5, 50), st.integers(0, 6))
+def test_collect_sees_every_pixel_once_in_its_place(height, width, size, halo):
+    def count_placed(window, pixels):
+        core = pixels[:, halo : halo + window.height, halo : halo + window.width]
+        return (core == centres(window)).all(axis=0).sum()
+
+    grid = utm_grid(height, width)
+    with tiling.chunked(size):
+        counts = tiling.collect(count_placed, as_layer(centres(grid), grid, ["x", "y"]), halo=halo)
+    assert sum(counts) == height * width
+
+
+@pytest.mark.parametrize("fraction", [False, True])
+def test_a_cog_reads_back_with_its_gaps(tmp_path, fraction):
+    layer = noise(700, 600)
+    layer[:, :10] = np.nan
+    path = write_cog(layer.chunk(y=300, x=250), tmp_path / "out.tif", fraction=fraction)
+    np.testing.assert_allclose(read_raster(path), layer, atol=0.002 if fraction else 0)
+    with rasterio.open(path) as raster:
+        assert raster.tags(ns="IMAGE_STRUCTURE")["LAYOUT"] == "COG"
+    assert [file.name for file in tmp_path.iterdir()] == ["out.tif"]
+
+
+def test_a_failed_write_leaves_the_earlier_result(tmp_path):
+    def fail(pixels):
+        raise OSError("disk full")
+
+    path = write_cog(noise(9, 9), tmp_path / "out.tif")
+    before = path.read_bytes()
+    with pytest.raises(OSError, match="disk full"):
+        write_cog(tiling.map_chunks(fail, noise(9, 9)), path)
+    assert path.read_bytes() == before
+    assert list(tmp_path.iterdir()) == [path]
