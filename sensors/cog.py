@@ -26,7 +26,7 @@ def write_cog(
     fraction: bool = False,
     tags: Mapping[str, object] | None = None,
 ) -> Path:
-    """Write a layer as float32, or, if it is a `fraction` from 0 to 1, as bytes with a scale tag."""
+    """Write a layer as float32, or a `fraction` from 0 to 1 as bytes with a scale tag."""
     grid, pixels = grid_of(layer), da.asarray(layer.data)
     if fraction:
         pixels = pixels.map_blocks(_to_bytes, dtype=np.uint8)

@@ -10,6 +10,7 @@ from pathlib import Path
 from sensors.errors import InputError
 
 PathLike = str | Path
+VECTOR_SUFFIXES = (".gpkg", ".geojson", ".json", ".shp", ".fgb", ".sqlite", ".gml", ".kml", ".gdb")
 
 
 def is_remote(path: PathLike) -> bool:

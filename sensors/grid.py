@@ -59,7 +59,7 @@ def parse_crs(text: object) -> CRS:
 
 
 def reproject(outline: Geometry, crs: CRS) -> Geometry:
-    """An outline in another CRS, its sides bent as they should be; empty if it has no place there."""
+    """An outline in another CRS, with its sides bent; empty if it has no place there."""
     if outline.crs == crs or outline.is_empty:
         return Geometry(outline.geom, crs)
     left, bottom, right, top = outline.geom.bounds
@@ -123,7 +123,7 @@ def find_scenes(
         parts, owners = shapely.get_parts(shapes, return_index=True)
         has_ground = shapely.area(parts) >= resolution**2
         parts, owners = parts[has_ground], owners[has_ground]
-        for group in _touching_groups(parts, gap=2 * resolution):
+        for group in touching_groups(parts, gap=2 * resolution):
             outline = Geometry(shapely.union_all(parts[group]), zone)
             grid = grid_over(outline, resolution, like=members[owners[group[0]]].pixels)
             scenes.append(Scene(f"scene-{len(scenes) + 1:03d}", grid, outline))
@@ -154,7 +154,7 @@ def touching(outlines: Sequence[Geometry], grid: GeoBox) -> list[int]:
     return [i for i, shape in enumerate(shapes) if shape.intersection(extent).area > 0]
 
 
-def _touching_groups(shapes: np.ndarray, gap: float) -> list[np.ndarray]:
+def touching_groups(shapes: np.ndarray, gap: float) -> list[np.ndarray]:
     """Groups of shapes whose bounding boxes are apart, so that no ground is in two scenes."""
     groups = [np.array([index]) for index in range(len(shapes))]
     while groups:

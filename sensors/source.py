@@ -6,22 +6,28 @@ from datetime import date
 from functools import cached_property
 from importlib.metadata import entry_points
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, TypeVar
+from typing import Annotated, Any, ClassVar, TypeVar, get_args
 
 import numpy as np
 import xarray as xr
 from odc.geo.geobox import GeoBox
 from odc.geo.geom import Geometry
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, ValidationInfo
 
 from sensors.errors import InputError, suggest
-from sensors.files import PathLike, find_files
+from sensors.files import PathLike, find_files, is_remote
 from sensors.grid import Footprint, parse_crs
 
-Paths = Annotated[
-    list[str],
-    BeforeValidator(lambda v: [str(p) for p in (v if isinstance(v, list | tuple) else [v])]),
-]
+
+def _resolve(value: object, info: ValidationInfo) -> list[str]:
+    folder = Path((info.context or {}).get("folder", ""))
+    paths = value if isinstance(value, list | tuple) else [value]
+    if not paths or not all(isinstance(path, str | Path) for path in paths):
+        raise ValueError("expected a file, a folder, a glob or a list of those")
+    return [str(path if is_remote(path) else folder / Path(path).expanduser()) for path in paths]
+
+
+Paths = Annotated[list[str], BeforeValidator(_resolve)]
 """A file, a folder, a glob or a list of those. In a project file, relative to that file."""
 
 CrsText = Annotated[str, BeforeValidator(lambda value: parse_crs(value) and str(value))]
@@ -35,16 +41,23 @@ class Options(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
 
-def parse_options(model: type[Model], values: object, where: str) -> Model:
-    """Validate what a user typed, with the first mistake as an InputError."""
+def parse_options(model: type[Model], values: object, where: str, folder: PathLike = "") -> Model:
+    """Validate what a user typed, with the first mistake as an InputError.
+
+    Fields of type `Paths` are taken relative to `folder`.
+    """
     try:
-        return model.model_validate(values)
+        return model.model_validate(values, context={"folder": folder})
     except ValidationError as error:
         problems = error.errors()
     problem = next((p for p in problems if p["type"] == "extra_forbidden"), problems[0])
     key = ".".join(map(str, problem["loc"]))
     if problem["type"] == "extra_forbidden":
-        raise InputError(f"{where}: unknown key '{key}'. {suggest(key, model.model_fields)}")
+        *parents, last = map(str, problem["loc"])
+        for parent in parents:
+            declared = model.model_fields[parent].annotation
+            model = next(iter(get_args(declared)), declared)  # type: ignore[arg-type]
+        raise InputError(f"{where}: unknown key '{key}'. {suggest(last, model.model_fields)}")
     if problem["type"] == "missing":
         raise InputError(f"{where}: the key '{key}' is missing. Add it.")
     raise InputError(f"{where}: {key or 'it'} is {problem['input']!r}. {problem['msg']}.")
@@ -85,7 +98,7 @@ class Source(Files, ABC):
         """The lazy layer on exactly this grid, all NaN where the files do not reach."""
 
     def fit(self, grids: Sequence[GeoBox]) -> Fitted:
-        """Learn from training ground what `features` needs, such as a PCA; a checkpoint keeps it."""
+        """Learn what `features` needs, such as a PCA, on training ground. Checkpoints keep it."""
         return {}
 
     def features(self, grid: GeoBox, fitted: Fitted) -> xr.DataArray:
@@ -93,7 +106,7 @@ class Source(Files, ABC):
         return self.layer(grid)
 
     def describe(self) -> dict[str, Any]:
-        """Facts for `geofuse inspect` and the report, as JSON. `problems` is a list of sentences."""
+        """Facts for `inspect` and the report, as JSON. `problems` is a list of sentences."""
         return {}
 
     def explain_no_overlap(self, ground: Sequence[Geometry]) -> str:

@@ -48,7 +48,7 @@ def generate(
         _Reader(read, grid),
         chunks=chunks,
         meta=np.empty((0, 0, 0), np.float32),
-        name=_unique_name("read"),
+        name=unique_name("read"),
     )
     return as_layer(pixels.rechunk((-1, size, size)), grid, bands, units)
 
@@ -67,7 +67,7 @@ def map_chunks(
     layer; if `bands` is given, `(band, y, x)` with those bands.
     """
     first = layers[0]
-    arrays = [_with_halo(layer, halo) for layer in layers]
+    arrays = [with_halo(layer, halo) for layer in layers]
     leading = first.shape[:-2] if bands is None else (len(bands),)
     axes = [f"out{axis}" for axis in range(len(leading))]
     indexed: list[Any] = []
@@ -86,7 +86,7 @@ def map_chunks(
         adjust_chunks=dict.fromkeys("yx", lambda size: size - 2 * halo),
         concatenate=True,
         meta=np.empty((0,) * (len(leading) + 2), np.float32),
-        name=_unique_name("map"),
+        name=unique_name("map"),
     )
     if bands is None and units is None:
         return first.copy(data=result)
@@ -101,13 +101,13 @@ def collect(measure: Callable[..., Result], *layers: xr.DataArray, halo: int = 0
 
     `window` is the chunk's own grid. The pixels reach `halo` beyond it, as in `map_chunks`.
     """
-    arrays = [_with_halo(layer, halo) for layer in layers]
+    arrays = [with_halo(layer, halo) for layer in layers]
     grid = grid_of(layers[0])
     rows, columns = (
         np.cumsum([0, *np.subtract(sizes, 2 * halo)]) for sizes in arrays[0].chunks[-2:]
     )
     blocks = [array.to_delayed().reshape(array.numblocks[-2:]) for array in arrays]
-    task = dask.delayed(measure, name=_unique_name("collect"))
+    task = dask.delayed(measure, name=unique_name("collect"))
     tasks = [
         task(grid[rows[i] : rows[i + 1], columns[j] : columns[j + 1]], *(b[i, j] for b in blocks))
         for i, j in np.ndindex(blocks[0].shape)
@@ -125,13 +125,14 @@ def windows(grid: GeoBox, size: int) -> list[tuple[slice, slice]]:
     ]
 
 
-def _with_halo(layer: xr.DataArray, halo: int) -> da.Array:
-    size = max(chunk_size(), halo)
+def with_halo(layer: xr.DataArray, halo: int, chunk: tuple[int, int] | None = None) -> da.Array:
+    """A layer's pixels in chunks that each reach `halo` further, with NaN beyond the grid."""
+    sizes = chunk or (max(chunk_size(), halo),) * 2
     leading = (-1,) * (layer.ndim - 2)
     array = layer.data
     if not isinstance(array, da.Array):
-        array = da.from_array(array, (*leading, size, size), name=False)
-    array = array.rechunk((*leading, size, size))
+        array = da.from_array(array, (*leading, *sizes), name=False)
+    array = array.rechunk((*leading, *sizes))
     if halo == 0:
         return array
     # dask takes a halo from direct neighbours only, so a sliver at the end joins the chunk before.
@@ -173,6 +174,6 @@ class _Reader:
         return self.read(self.grid[slice(*rows), slice(*columns)])
 
 
-def _unique_name(step: str) -> str:
-    # Spares dask from hashing whatever a kernel holds, such as a network's weights.
+def unique_name(step: str) -> str:
+    """A task name that spares dask from hashing what a kernel holds, such as a network."""
     return f"{step}-{uuid.uuid4().hex}"

@@ -13,10 +13,8 @@ from odc.geo.geom import Geometry, box
 from pyogrio.errors import DataLayerError, DataSourceError
 
 from sensors.errors import InputError, suggest
-from sensors.files import PathLike
+from sensors.files import VECTOR_SUFFIXES, PathLike
 from sensors.grid import LONLAT, metric_crs, parse_crs
-
-VECTOR_SUFFIXES = (".gpkg", ".geojson", ".json", ".shp", ".fgb", ".sqlite", ".gml", ".kml", ".gdb")
 
 
 def is_vector(path: PathLike) -> bool:

@@ -133,6 +133,6 @@ def _check_alike(first: RasterFile, other: RasterFile) -> None:
         or len(set(units)) > 1
     ):
         raise InputError(
-            f"{other.path} has bands {', '.join(other_names)} ({other.dtype}), but {first.path} has "
-            f"{', '.join(names)} ({first.dtype}). Choose common `bands`, or make two sources."
+            f"{other.path} has bands {', '.join(other_names)} ({other.dtype}), but {first.path} "
+            f"has {', '.join(names)} ({first.dtype}). Choose common `bands`, or make two sources."
         )
