@@ -1,0 +1,379 @@
+"""Sources whose files may be dated: filtering, same-day mosaics, tracks and composites."""
+
+import math
+import re
+from abc import abstractmethod
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from functools import cached_property, reduce
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+import dask.array as da
+import numpy as np
+import xarray as xr
+from odc.geo.geobox import GeoBox
+from odc.geo.geom import box
+from pydantic import Field, PositiveInt
+
+from sensors import tiling
+from sensors.errors import InputError
+from sensors.files import PathLike, find_files
+from sensors.grid import LONLAT, Footprint, reproject, touching
+from sensors.layer import as_layer, band_names, band_units
+from sensors.raster import WARP_BLOCK
+from sensors.source import Source
+
+if TYPE_CHECKING:
+    from pystac import Item
+
+OrbitState = Literal["ascending", "descending"]
+Track = tuple[str, int]
+"""A pass and a relative orbit, "" and 0 where unknown. Only dates of one track look alike."""
+
+STAC_SUFFIXES = (".json", ".geojson")
+SAME_OVERPASS = timedelta(hours=1)
+_SERIES_CHUNK_BYTES = 2**28
+_DAY = r"((?:19[789]|20[0-4])\d)-?(\d\d)-?(\d\d)"
+_STAMPS = [
+    re.compile(rf"(?<!\d){_DAY}T(\d\d)[-:]?(\d\d)[-:]?(\d\d)", re.IGNORECASE),
+    re.compile(rf"(?<![A-Z\d])S[12][A-D]?(?:2A|1C)?_(?:\w*?_)??{_DAY}(?![A-Z\d])", re.IGNORECASE),
+    re.compile(r"(?<!\d)((?:19[789]|20[0-4])\d)-(\d\d)-(\d\d)(?!\d)"),
+]
+
+
+@dataclass(frozen=True)
+class Acquisition:
+    """One product, or several undated files, readable on any grid."""
+
+    path: str
+    """For messages."""
+    footprints: Sequence[Footprint]
+    read: Callable[[GeoBox], xr.DataArray]
+    """The lazy `(band, y, x)` layer on exactly that grid."""
+    time: datetime | None = None
+    """In UTC, without a zone."""
+    orbit_state: OrbitState | None = None
+    relative_orbit: int | None = None
+
+    @property
+    def track(self) -> Track:
+        return self.orbit_state or "", self.relative_orbit or 0
+
+
+class SeriesSource(Source):
+    """A source of acquisitions. Its layer has `time` in front if they are dated.
+
+    They come from one of three places: `acquisitions`, STAC items (`from_item`) or saved cubes
+    (`from_cube`). `series` holds those that the options select.
+    """
+
+    file_options = Source.file_options | {
+        "area",
+        "collection",
+        "variable",
+        "orbit_state",
+        "relative_orbit",
+    }
+
+    composite: Literal["median", "mean", "best"] = "median"
+    """How dates are joined. `best` takes all bands of a pixel from its most typical date."""
+    period: Literal["week", "month", "quarter", "year", "all"] | None = None
+    """One composite for each such period, in place of the single dates."""
+    steps: int = Field(1, ge=1, le=24)
+    """A network is given this many consecutive runs of dates, each as one composite."""
+    orbit_state: OrbitState | None = None
+    relative_orbit: PositiveInt | None = None
+    collection: str | None = None
+    """Search this collection of the STAC API at `path`."""
+    area: tuple[float, float, float, float] | None = None
+    """West, south, east and north in degrees. Dated products elsewhere are left out."""
+    variable: str | None = None
+    """Which variable of a saved cube is meant, if it has several of this sensor."""
+
+    @abstractmethod
+    def acquisitions(self) -> list[Acquisition]:
+        """What `files` hold. It is called once, and not for STAC items or saved cubes."""
+
+    def from_item(self, item: "Item") -> Acquisition:
+        """What a STAC item holds. For radar, `sensors.stac.open_backscatter` reads one."""
+        raise InputError(f"{self.path[0]}: the {self.sensor} sensor does not read STAC items.")
+
+    def from_cube(self, saved: Acquisition) -> Acquisition:
+        """One date of a saved cube, with the bands and units that `layer` gave when it was saved.
+
+        Choose bands or convert units here. It is not passed to `refine` again.
+        """
+        return saved
+
+    def refine(self, layer: xr.DataArray) -> xr.DataArray:
+        """Improve the series of one track, or the undated layer, before any composite."""
+        return layer
+
+    @cached_property
+    def files(self) -> list[str]:
+        found = []
+        for pattern in self.path:
+            names_items = pattern.lower().endswith(STAC_SUFFIXES)
+            found += find_files(
+                [pattern], STAC_SUFFIXES if names_items else (*self.suffixes, ".zarr", ".nc")
+            )
+        return list(dict.fromkeys(found))
+
+    @cached_property
+    def origin(self) -> Literal["products", "STAC items", "cubes"]:
+        if self.collection:
+            return "STAC items"
+        examples = {_origin(path): path for path in self.files}
+        if len(examples) > 1:
+            found = " and ".join(f"{kind} ({path})" for kind, path in examples.items())
+            raise InputError(f"{self.path[0]} mixes {found}. Name files of one kind.")
+        return next(iter(examples))
+
+    @cached_property
+    def series(self) -> list[Acquisition]:
+        """The acquisitions in use, oldest first."""
+        found = self._find()
+        undated = [each for each in found if each.time is None]
+        if 0 < len(undated) < len(found):
+            dated = next(each for each in found if each.time)
+            raise InputError(
+                f"{dated.path} is dated {dated.time:%Y-%m-%d}, but {undated[0].path} has no date. "
+                "Put a date such as 2024-05-31 in every name, or make two sources."
+            )
+        chosen = undated or sorted(self._select(found), key=lambda each: each.time or datetime.min)
+        _check_alike(chosen)
+        return chosen
+
+    def footprints(self) -> list[Footprint]:
+        every = (footprint for each in self.series for footprint in each.footprints)
+        return list({(f.outline.geom, f.resolution): f for f in every}.values())
+
+    def layer(self, grid: GeoBox) -> xr.DataArray:
+        if self.series[0].time is None:
+            return self._refined(_overlay(self._near(self.series, grid), grid))
+        with self._chunked():
+            return self._dated(grid)
+
+    def features(self, grid: GeoBox, fitted: Any) -> xr.DataArray:
+        if self.series[0].time is None and self.steps == 1:
+            return self.layer(grid)
+        with self._chunked():
+            runs = [self._composite_run(grid, run) for run in self._runs()]
+        names, units = band_names(runs[0]), band_units(runs[0])
+        if self.steps > 1:
+            names = [f"{name}_t{step + 1}" for step in range(self.steps) for name in names]
+        size = tiling.chunk_size()
+        pixels = da.concatenate([run.data for run in runs]).rechunk((-1, size, size))
+        return as_layer(pixels, grid, names, units * self.steps).assign_attrs(runs[0].attrs)
+
+    def describe(self) -> dict[str, Any]:
+        if self.series[0].time is None:
+            return {}
+        facts: dict[str, Any] = {"dates": [f"{group[0].time:%Y-%m-%d}" for group in self._passes]}
+        tracks = sorted({each.track for each in self.series} - {("", 0)})
+        if tracks:
+            facts["tracks"] = [f"{state} {orbit or ''}".strip() for state, orbit in tracks]
+        return facts
+
+    def _find(self) -> list[Acquisition]:
+        if self.origin == "products":
+            return self.acquisitions()
+        if self.origin == "cubes":
+            from sensors.cube import read_acquisitions
+
+            saved = (read_acquisitions(path, self.sensor, self.variable) for path in self.files)
+            return [self.from_cube(each) for dates in saved for each in dates]
+        from sensors.stac import open_items
+
+        return open_items(self)
+
+    def _select(self, found: list[Acquisition]) -> list[Acquisition]:
+        days = sorted(each.time.date() for each in found if each.time)
+        first, last = self.dates or (days[0], days[-1])
+        chosen = [each for each in found if each.time and first <= each.time.date() <= last]
+        if not chosen:
+            raise InputError(
+                f"{self.path[0]} has nothing from {first} to {last}: its dates run from "
+                f"{days[0]} to {days[-1]}. Change `dates`."
+            )
+        for option in ("orbit_state", "relative_orbit"):
+            wanted, present = getattr(self, option), {getattr(each, option) for each in chosen}
+            if wanted and wanted not in present:
+                listing = ", ".join(sorted(str(value or "none stated") for value in present))
+                raise InputError(
+                    f"{self.path[0]} has nothing with `{option}: {wanted}`; found {listing}. "
+                    "Change that option or leave it out."
+                )
+            chosen = [each for each in chosen if not wanted or getattr(each, option) == wanted]
+        if self.area is None:
+            return chosen
+        area = box(*self.area, LONLAT)
+        inside = [
+            each
+            for each in chosen
+            if any(reproject(area, f.outline.crs).intersects(f.outline) for f in each.footprints)
+        ]
+        return inside or chosen  # The stack explains a source that lies elsewhere.
+
+    @cached_property
+    def _passes(self) -> list[list[Acquisition]]:
+        """The tiles or slices of each overpass, which make one date."""
+        groups: list[list[Acquisition]] = []
+        latest: dict[Track, list[Acquisition]] = {}
+        for each in self.series:
+            group = latest.get(each.track)
+            if group is None or _time(each) - _time(group[0]) > SAME_OVERPASS:
+                groups.append(latest.setdefault(each.track, []) if group is None else [])
+                latest[each.track] = groups[-1]
+            latest[each.track].append(each)
+        return groups
+
+    def _stamp(self, overpass: Sequence[Acquisition]) -> np.datetime64:
+        """Where an overpass lies on the layer's time axis: at its own time, or its period's."""
+        import pandas as pd
+
+        if self.period in (None, "all"):
+            return np.datetime64(_time(self.series[0] if self.period else overpass[0]), "ns")
+        return pd.Period(_time(overpass[0]), self.period[0].upper()).start_time.to_datetime64()
+
+    def _dated(self, grid: GeoBox) -> xr.DataArray:
+        tracks: dict[Track, list[list[Acquisition]]] = defaultdict(list)
+        near = {id(each) for each in self._near(self.series, grid)}
+        for overpass in self._passes:
+            if any(id(each) in near for each in overpass):
+                tracks[overpass[0].track].append(overpass)
+        slices = []
+        for track, passes in tracks.items():
+            dates = [_overlay([a for a in group if id(a) in near], grid) for group in passes]
+            times = [np.datetime64(_time(group[0]), "ns") for group in passes]
+            series = self._refined(as_series(dates, times, [track] * len(dates)))
+            stamps = np.array([self._stamp(overpass) for overpass in passes])
+            for stamp in np.unique(stamps):
+                slices.append((stamp, track, self._join(series[stamps == stamp])))
+        stamps, order, layers = zip(*sorted(slices, key=lambda entry: entry[:2]), strict=True)
+        return as_series(layers, stamps, order)
+
+    def _runs(self) -> list[np.ndarray]:
+        """The times of each step. They follow the whole source, so any window agrees."""
+        is_dated = self.series[0].time is not None
+        stamps = np.unique([self._stamp(each) for each in self._passes] if is_dated else [])
+        if len(stamps) < self.steps:
+            raise InputError(
+                f"{self.path[0]} has {len(stamps)} dates or periods, but `steps` is {self.steps}. "
+                "Widen `dates`, add files or ask for fewer steps."
+            )
+        return np.array_split(stamps, self.steps)
+
+    def _composite_run(self, grid: GeoBox, run: np.ndarray) -> xr.DataArray:
+        series = self._dated(grid)
+        within = np.isin(series["time"].values, run)
+        return self._join(series[within] if within.any() else series[:1] * np.float32("nan"))
+
+    def _join(self, series: xr.DataArray) -> xr.DataArray:
+        if len(series) == 1:
+            return series[0].drop_vars(["time", "orbit_state", "relative_orbit"])
+        from sensors.composite import composite
+
+        return composite(series, method=self.composite)
+
+    def _refined(self, layer: xr.DataArray) -> xr.DataArray:
+        return layer if self.origin == "cubes" else self.refine(layer)
+
+    def _near(self, found: list[Acquisition], grid: GeoBox) -> list[Acquisition]:
+        if len(found) == 1:
+            return found
+        near = [each for each in found if touching([f.outline for f in each.footprints], grid)]
+        return near or found[:1]
+
+    @cached_property
+    def _band_count(self) -> int:
+        return _probe(self.series[0]).sizes["band"]
+
+    def _chunked(self) -> AbstractContextManager[Any]:
+        """Smaller chunks for a long series, all of whose dates are in memory at once."""
+        side = math.sqrt(_SERIES_CHUNK_BYTES / 4 / self._band_count / len(self.series))
+        size = max(2 ** int(math.log2(side)), WARP_BLOCK)
+        return tiling.chunked(min(size, tiling.chunk_size()))
+
+
+def as_series(
+    layers: Sequence[xr.DataArray], times: Sequence[np.datetime64], tracks: Sequence[Track]
+) -> xr.DataArray:
+    """Layers with the same bands as one `(time, band, y, x)` layer."""
+    first, (states, orbits) = layers[0], zip(*tracks, strict=True)
+    coords = {
+        "time": np.array(times, "M8[ns]"),
+        "orbit_state": ("time", list(states)),
+        "relative_orbit": ("time", np.array(orbits, np.int32)),
+    }
+    pixels = da.stack([layer.data for layer in layers])
+    series = xr.DataArray(pixels, {**first.coords, **coords}, ("time", *first.dims))
+    series.encoding = first.encoding
+    return series.rename(None).assign_attrs(first.attrs)
+
+
+def time_in_name(path: PathLike) -> datetime | None:
+    """The time in a file's or folder's own name, where it cannot be a tile number.
+
+    That is 20240531T101500, 2024-05-31, or 20240531 after a Sentinel mission, as in S2A_20240531.
+    """
+    for stamp in _STAMPS:
+        if match := stamp.search(Path(path).name):
+            try:
+                return datetime(*map(int, match.groups()))  # type: ignore[arg-type]
+            except ValueError:
+                return None
+    return None
+
+
+def _time(acquisition: Acquisition) -> datetime:
+    assert acquisition.time is not None
+    return acquisition.time
+
+
+def _origin(path: str) -> Literal["products", "STAC items", "cubes"]:
+    name = path.lower()
+    if name.endswith((".zarr", ".nc")):
+        from sensors.cube import is_cube
+
+        return "cubes" if is_cube(path) else "products"
+    return "STAC items" if name.endswith(STAC_SUFFIXES) else "products"
+
+
+def _overlay(acquisitions: Sequence[Acquisition], grid: GeoBox) -> xr.DataArray:
+    """One layer in which the first valid pixel wins."""
+    first, *others = (each.read(grid) for each in acquisitions)
+    if not others:
+        return first
+    arrays = [layer.data for layer in (first, *others)]
+    return first.copy(data=reduce(lambda top, under: da.where(da.isnan(top), under, top), arrays))
+
+
+def _probe(acquisition: Acquisition) -> xr.DataArray:
+    """The lazy layer of a few pixels, for its bands and units."""
+    from sensors.grid import find_scenes
+
+    footprint = acquisition.footprints[0]
+    grid = find_scenes([footprint], footprint.resolution)[0].grid
+    return acquisition.read(grid[grid.height // 2 :, grid.width // 2 :][:2, :2])
+
+
+def _check_alike(acquisitions: Sequence[Acquisition]) -> None:
+    def contents(acquisition: Acquisition) -> str:
+        layer = _probe(acquisition)
+        units = ", ".join(dict.fromkeys(band_units(layer)))
+        calibration = f" ({layer.attrs['calibration']})" if "calibration" in layer.attrs else ""
+        return f"{', '.join(band_names(layer))} in {units}{calibration}"
+
+    first, *others = acquisitions
+    expected = contents(first) if others else ""
+    for other in others:
+        if (found := contents(other)) != expected:
+            raise InputError(
+                f"{other.path} has {found}, but {first.path} has {expected}. One source cannot mix "
+                "bands or units. Choose common bands, or make two sources."
+            )
