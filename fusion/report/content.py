@@ -1,0 +1,49 @@
+"""What a report is made from."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from geopandas import GeoDataFrame
+from xarray import DataArray
+
+
+@dataclass(frozen=True)
+class SceneView:
+    """Lazy layers on one grid. `layers` go by source name, each with `attrs["sensor"]`."""
+
+    name: str
+    layers: Mapping[str, DataArray]
+    probability: DataArray
+    truth: DataArray | None
+
+
+@dataclass(frozen=True)
+class Curve:
+    x_label: str
+    x: Sequence[float]
+    series: Mapping[str, Sequence[float]]
+
+
+@dataclass(frozen=True)
+class Result:
+    """One model's output. Without test labels, `scores` is empty."""
+
+    target: Literal["roads", "buildings"]
+    scenes: Sequence[SceneView]
+    vectors: GeoDataFrame
+    truth_vectors: GeoDataFrame | None
+    threshold: float
+    scores: Mapping[str, float]
+    curves: Mapping[str, Curve]
+
+
+@dataclass(frozen=True)
+class Report:
+    """`sources` holds JSON facts by source name, `timings` seconds by step."""
+
+    title: str
+    results: Sequence[Result]
+    sources: Mapping[str, Mapping[str, Any]]
+    timings: Mapping[str, float]
+    notes: Sequence[str]

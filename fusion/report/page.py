@@ -1,0 +1,135 @@
+"""The report as one HTML file, with its pictures inside."""
+
+import base64
+import io
+import math
+from collections.abc import Iterator, Mapping
+from numbers import Integral, Real
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from PIL import Image
+
+from fusion.report import glossary
+from fusion.report.charts import lay_out
+from fusion.report.content import Report, Result
+from fusion.report.panels import draw_panels
+from fusion.report.window import WINDOW_SIZE, Window, choose_windows
+from sensors.files import PathLike, whole_or_nothing
+from sensors.layer import grid_of
+
+MAX_SCENES = 4
+"""In the whole report; results share them."""
+_THUMBNAIL_PIXELS = 6_000_000
+_MAX_LISTED = 12
+
+
+def write_report(path: PathLike, report: Report) -> Path:
+    """Write a page that opens offline. Its size and cost do not grow with the area."""
+    count = max(MAX_SCENES // max(len(report.results), 1), 1)
+    sections = [_section(result, count) for result in report.results]
+    thumbnails = sum(len(view["small"]) for section in sections for view in section["views"])
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("fusion.report", "templates"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"jpeg": _jpeg, "facts": _facts, "duration": _duration}
+    page = environment.get_template("report.html").render(
+        report=report,
+        sections=sections,
+        glossary=glossary,
+        large_side=WINDOW_SIZE,
+        small_side=math.isqrt(_THUMBNAIL_PIXELS // max(thumbnails, 1)),
+    )
+    with whole_or_nothing(path) as scratch:
+        # A file name that is not valid Unicode must not cost the run its report.
+        scratch.write_text(page, encoding="utf-8", errors="replace")
+    return Path(path)
+
+
+def _section(result: Result, scene_count: int) -> dict[str, Any]:
+    known = glossary.SCORES | glossary.SETTINGS
+    keys = [key for key in known if key in result.scores]
+    keys += [key for key in result.scores if key not in known]
+    charts = {title: lay_out(curve) for title, curve in result.curves.items()}
+    return {
+        "result": result,
+        "views": [_view(window, result) for window in choose_windows(result, scene_count)],
+        "scores": {
+            key: _score(key, result.scores[key], *known.get(key, (key, ""))) for key in keys
+        },
+        "charts": {title: chart for title, chart in charts.items() if chart},
+    }
+
+
+def _view(window: Window, result: Result) -> dict[str, Any]:
+    panels = draw_panels(window, result)
+    outputs = [panels.vectors, panels.errors, panels.truth, panels.probability]
+    drawn = [panel for panel in outputs if panel]
+    grids = window.grid, grid_of(window.scene.probability)
+    shown, whole = (
+        f"{grid.boundingbox.span_x:,.0f} \N{MULTIPLICATION SIGN} {grid.boundingbox.span_y:,.0f} m"
+        for grid in grids
+    )
+    return {
+        "name": window.scene.name,
+        "extent": shown if shown == whole else f"a window of {shown} out of {whole}",
+        "resolution": f"{abs(window.grid.resolution.x):.3g} m",
+        "large": drawn[:2],
+        "small": [*panels.inputs, *reversed(drawn[2:])],
+    }
+
+
+def _score(key: str, value: float | None, name: str, meaning: str) -> dict[str, Any]:
+    if value is None or not math.isfinite(value):
+        text, share = "n/a", None
+    elif key in glossary.IN_METRES:
+        text, share = f"{value:.3g} m", None
+    elif key in glossary.SCORES:
+        text, share = f"{value:.3f}", value
+    else:
+        text, share = _text(value), None
+    return {"name": name, "meaning": meaning, "text": text, "share": share}
+
+
+def _jpeg(image: Image.Image, side: int) -> str:
+    image = image.copy()
+    image.thumbnail((side, side))
+    buffer = io.BytesIO()
+    image.save(buffer, "JPEG", quality=78)
+    return "data:image/jpeg;base64," + base64.b64encode(buffer.getvalue()).decode()
+
+
+def _facts(facts: Mapping[str, Any], depth: int = 0) -> Iterator[tuple[int, str, str]]:
+    """Nested facts as rows of depth, name and text."""
+    for key, value in facts.items():
+        if value is None or (isinstance(value, Mapping | list | tuple) and not value):
+            continue
+        is_nested = isinstance(value, Mapping)
+        yield depth, str(key).replace("_", " "), "" if is_nested else _text(value)
+        if is_nested:
+            yield from _facts(value, depth + 1)
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, Integral):
+        return f"{value:,}"
+    if isinstance(value, Real):
+        return f"{value:,.0f}" if abs(float(value)) >= 1000 else f"{value:.4g}"
+    if isinstance(value, Mapping):
+        return "; ".join(f"{key}: {_text(item)}" for key, item in value.items())
+    if isinstance(value, list | tuple):
+        rest = f" and {len(value) - _MAX_LISTED:,} more" if len(value) > _MAX_LISTED else ""
+        return ", ".join(map(_text, value[:_MAX_LISTED])) + rest
+    return str(value)
+
+
+def _duration(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes} min {rest:02d} s" if minutes else f"{seconds:.1f} s"
