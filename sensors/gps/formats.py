@@ -1,0 +1,60 @@
+"""Telling the formats apart, and reading any of them."""
+
+import lzma
+import zipfile
+import zlib
+from collections.abc import Iterator
+from xml.etree.ElementTree import ParseError
+
+import pyarrow as pa
+
+from sensors.errors import InputError
+from sensors.gps import logs, tables
+from sensors.gps.columns import check_named_columns
+from sensors.gps.options import TraceFiles
+from sensors.gps.rows import Rows
+from sensors.gps.streams import COMPRESSIONS, first_lines
+
+_TEXT = (".csv", ".tsv", ".txt", ".log", ".plt", ".gpx", ".nmea", ".nma")
+TEXT_SUFFIXES = (*(text + end for text in _TEXT for end in ("", *COMPRESSIONS)), ".zip")
+PARQUET_SUFFIXES = (".parquet", ".pq", ".geoparquet")
+# Spelled out because importing `sensors.vectors` loads geopandas.
+VECTOR_SUFFIXES = (".gpkg", ".geojson", ".json", ".shp", ".fgb", ".sqlite", ".gml", ".kml", ".gdb")
+DAMAGE = (
+    OSError,
+    EOFError,
+    pa.ArrowException,
+    ParseError,
+    UnicodeError,
+    zipfile.BadZipFile,
+    lzma.LZMAError,
+    zlib.error,
+)
+
+
+def open_rows(path: str, options: TraceFiles) -> Iterator[Rows]:
+    """A file's fixes in batches, not yet read. Text is told apart by its content."""
+    if path.lower().endswith(VECTOR_SUFFIXES):
+        return tables.read_vector(path, options)
+    if path.lower().endswith(PARQUET_SUFFIXES):
+        return tables.read_parquet(path, options)
+    head = first_lines(path)
+    if any("<gpx" in line for line in head):
+        return logs.read_gpx(path, options)
+    if layout := tables.find_layout(head, options):
+        has_rows = any(line.strip() for line in head[layout.first_row :])
+        return tables.read_text(path, layout, options) if has_rows else iter(())
+    if any(map(logs.NMEA_SENTENCE.search, head)):
+        return logs.read_nmea(path)
+    header = next((line for line in head if line.strip()), None)
+    if header is None:
+        return iter(())
+    check_named_columns(max((header.split(mark) for mark in ",;\t|"), key=len), options)
+    raise tables.no_position(header)
+
+
+def holds_fixes(path: str, options: TraceFiles) -> bool:
+    try:
+        return any(len(rows.x) for rows in open_rows(path, options))
+    except (InputError, *DAMAGE):
+        return False

@@ -1,0 +1,167 @@
+"""Reading and cleaning files once, into a store that may be larger than memory."""
+
+import shutil
+import tempfile
+import weakref
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+
+import dask
+import numpy as np
+import pandas as pd
+
+from sensors.errors import InputError
+from sensors.gps.clean import Limits, clean, group
+from sensors.gps.formats import DAMAGE, open_rows
+from sensors.gps.options import TraceFiles
+from sensors.gps.places import Part, summarise
+from sensors.gps.rows import RECORD, to_records
+
+PART_FIXES = 1_000_000
+"""More fixes than this go to disk, and are cleaned in parts of about this size."""
+MAX_PART_FIXES = 8_000_000
+BUCKETS = 256
+RULES = ("no_position", "null_island", "no_time", "outside_dates", "duplicate", "jump", "parked")
+Cleaned = tuple[Part, pd.DataFrame, Counter[str]]
+
+
+class Traces:
+    """Cleaned fixes, in `parts` that each hold whole trips."""
+
+    def __init__(
+        self,
+        files: Sequence[str],
+        options: TraceFiles,
+        limits: Limits,
+        period: tuple[float, float] | None = None,
+    ) -> None:
+        self.tallies = Counter[str]()
+        batches = (
+            records
+            for number, path in enumerate(files)
+            for records in self._read(path, number, options, period)
+        )
+        cleaned = self._clean(batches, limits)
+        self.parts = [part for part, _, _ in cleaned]
+        for _, _, tallies in cleaned:
+            self.tallies.update(tallies)
+        self._check(files[0] + (f" and {len(files) - 1} more" if files[1:] else ""), limits)
+        self.places = summarise(pd.concat([places for _, places, _ in cleaned]))
+
+    @property
+    def counts(self) -> dict[str, object]:
+        return {
+            "fixes": int(self.places["count"].sum()),
+            "trips": self.tallies["trips"],
+            "removed": {rule: self.tallies[rule] for rule in RULES},
+            "gaps": self.tallies["gaps"],
+        }
+
+    def frames(self) -> Iterator[pd.DataFrame]:
+        first_trip = 0
+        for part in self.parts:
+            frame = pd.DataFrame(part.fixes)
+            yield frame.assign(trip=frame["trip"].astype(np.int64) + first_trip)
+            first_trip += part.trips
+
+    @cached_property
+    def _folder(self) -> Path:
+        folder = tempfile.mkdtemp("", "geofuse-gps-", dask.config.get("temporary-directory", None))
+        # Tied to this object alone: a copy that was sent to a worker deletes nothing.
+        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        return Path(folder)
+
+    def _read(
+        self, path: str, number: int, options: TraceFiles, period: tuple[float, float] | None
+    ) -> Iterator[np.ndarray]:
+        try:
+            for rows in open_rows(path, options):
+                records, removed = to_records(rows, number, options, period)
+                self.tallies.update(removed, read=len(rows.x))
+                if len(records):
+                    yield records
+        except InputError as error:
+            message = str(error)
+            raise InputError(message if message.startswith(path) else f"{path}: {error}") from None
+        except DAMAGE as error:
+            raise InputError(
+                f"{path} cannot be read as GPS fixes ({error}). "
+                "Mend that place or, if the file is truncated, copy it again."
+            ) from error
+
+    def _clean(self, batches: Iterable[np.ndarray], limits: Limits) -> list[Cleaned]:
+        held: list[np.ndarray] = []
+        count, sizes = 0, np.zeros(BUCKETS, np.int64)
+        for records in batches:
+            held.append(records)
+            count += len(records)
+            if count > PART_FIXES:
+                sizes += self._spill(_join(held))
+                held, count = [], 0
+        if not sizes.any():
+            return [_clean_part(_join(held), limits, None)] if held else []
+        if held:
+            sizes += self._spill(_join(held))
+        parts = np.cumsum(sizes) // PART_FIXES
+        tasks = [
+            dask.delayed(_clean_buckets)(
+                [self._folder / str(i) for i in np.flatnonzero((parts == part) & (sizes > 0))],
+                limits,
+            )
+            for part in np.unique(parts[sizes > 0])
+        ]
+        return [part for parts in dask.compute(*tasks, scheduler="threads") for part in parts]
+
+    def _spill(self, records: np.ndarray) -> np.ndarray:
+        """Append each trace's records to its bucket's file. Returns how many each bucket got."""
+        mixed = records["trace"] * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(32)
+        grouped, starts = group(records, (mixed % BUCKETS).view(np.int64), BUCKETS)
+        for bucket in np.flatnonzero(np.diff(starts)):
+            with (self._folder / str(bucket)).open("ab") as file:
+                file.write(grouped[starts[bucket] : starts[bucket + 1]].view(np.uint8))
+        return np.diff(starts)
+
+    def _check(self, name: str, limits: Limits) -> None:
+        read, jumps = self.tallies["read"], self.tallies["jump"]
+        if not self.parts:
+            lost = ", ".join(f"{rule} {self.tallies[rule]}" for rule in RULES if self.tallies[rule])
+            found = f"all {read:,} fixes were removed ({lost})" if read else "found no fixes"
+            fix = "`dates`" if self.tallies["outside_dates"] else "the path and the columns"
+            raise InputError(f"{name}: {found}; expected recorded positions. Check {fix}.")
+        if jumps > max(read / 4, 2):
+            raise InputError(
+                f"{name}: {jumps:,} of {read:,} fixes jump faster than {limits.max_speed:g} m/s; "
+                "expected few. If vehicles are mixed, name their column, as in "
+                "`columns: {trip: ID}` (or `{trip: null}` for unconnected points). Else check "
+                "that times are to the second, `time_unit`, `crs` and `max_speed`."
+            )
+
+
+def _join(batches: Sequence[np.ndarray]) -> np.ndarray:
+    # As bytes, because numpy copies records field by field.
+    return np.concatenate([records.view(np.uint8) for records in batches]).view(RECORD)
+
+
+def _clean_part(records: np.ndarray, limits: Limits, stem: Path | None) -> Cleaned:
+    fixes, tallies = clean(records, limits)
+    return *Part.index(fixes, stem), tallies
+
+
+def _clean_buckets(buckets: Sequence[Path], limits: Limits) -> list[Cleaned]:
+    cleaned: list[Cleaned] = []
+    # A bucket is cut only if one trace alone, or the unconnected points, would not fit in memory.
+    pieces = [
+        (bucket, start)
+        for bucket in buckets
+        for start in range(0, bucket.stat().st_size, MAX_PART_FIXES * RECORD.itemsize)
+    ]
+    for offset in sorted({start for _, start in pieces}):
+        records = _join(
+            [np.fromfile(b, RECORD, MAX_PART_FIXES, offset=at) for b, at in pieces if at == offset]
+        )
+        cleaned.append(_clean_part(records, limits, Path(f"{buckets[0]}-{offset}")))
+    for bucket in buckets:
+        bucket.unlink()
+    return cleaned
