@@ -1,0 +1,121 @@
+"""Places on a road graph, and the distances between them along its roads."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import geopandas as gpd
+import numpy as np
+import shapely
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import connected_components, dijkstra
+
+
+@dataclass(frozen=True)
+class Places:
+    """Points on a network: each on an edge, so many metres from its `u`."""
+
+    edge: np.ndarray
+    offset: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.edge)
+
+    def __getitem__(self, index: Any) -> "Places":
+        return Places(self.edge[index], self.offset[index])
+
+
+class Network:
+    """The edges of a road graph (see `fusion.roads.as_graph`), undirected, weighted by length."""
+
+    def __init__(self, edges: gpd.GeoDataFrame) -> None:
+        self.lines = edges.geometry.to_numpy()
+        self.u, self.v = edges["u"].to_numpy(), edges["v"].to_numpy()
+        self.length = shapely.length(self.lines)
+        self.node_count = int(np.max([self.u, self.v], initial=-1)) + 1
+
+    @cached_property
+    def matrix(self) -> csr_array:
+        rows, columns = np.append(self.u, self.v), np.append(self.v, self.u)
+        lengths = np.tile(self.length, 2)
+        # Of parallel edges only the shortest matters, and a sparse matrix would add them up.
+        order = np.argsort(lengths)
+        kept = order[np.unique((rows * self.node_count + columns)[order], return_index=True)[1]]
+        return csr_array((lengths[kept], (rows[kept], columns[kept])), (self.node_count,) * 2)
+
+    @cached_property
+    def component(self) -> np.ndarray:
+        """The connected piece that each edge belongs to."""
+        return connected_components(self.matrix, directed=False)[1][self.u]
+
+    @cached_property
+    def tree(self) -> shapely.STRtree:
+        return shapely.STRtree(self.lines)
+
+    def nodes(self) -> Places:
+        first = np.unique(np.append(self.u, self.v), return_index=True)[1]
+        side, edge = np.divmod(first, len(self.lines))
+        return Places(edge, side * self.length[edge])
+
+    def spread(self, counts: np.ndarray, *, margin: float) -> Places:
+        """`counts` evenly spaced places on each edge, `margin` spacings away from its ends."""
+        counts = counts.astype(int)
+        edge = np.repeat(np.arange(len(counts)), counts)
+        rank = np.arange(len(edge)) - (np.cumsum(counts) - counts)[edge]
+        return Places(edge, self.length[edge] * (rank + margin) / (counts[edge] - 1 + 2 * margin))
+
+    def points(self, places: Places) -> np.ndarray:
+        return shapely.line_interpolate_point(self.lines[places.edge], places.offset)
+
+    def directions(self, places: Places) -> np.ndarray:
+        """Unit vectors along the road, over a few metres."""
+        before, after = (
+            shapely.get_coordinates(
+                self.points(Places(places.edge, (places.offset + step).clip(0)))
+            )
+            for step in (-2.5, 2.5)
+        )
+        return (after - before) / np.linalg.norm(after - before, axis=1, keepdims=True).clip(1e-9)
+
+    def snap(self, points: np.ndarray, within: float) -> tuple[Places, np.ndarray]:
+        """The nearest place to each point, and whether it is `within` so many metres."""
+        found, nearest = self.tree.query_nearest(points, max_distance=within, all_matches=False)
+        places = Places(np.zeros(len(points), int), np.zeros(len(points)))
+        places.edge[found] = nearest
+        places.offset[found] = shapely.line_locate_point(self.lines[nearest], points[found])
+        return places, np.bincount(found, minlength=len(points)) > 0
+
+    def reach(self, sources: Places, limit: float = np.inf) -> np.ndarray:
+        """Metres from each source to each node, as `(node, source)`; right up to `limit`."""
+        ends = np.array([self.u[sources.edge], self.v[sources.edge]])
+        nodes, row = np.unique(ends, return_inverse=True)
+        table = dijkstra(self.matrix, indices=nodes, limit=limit).astype(np.float32)
+        return np.ascontiguousarray(self._by_either_end(table, *row, sources).T)
+
+    def distances(self, sources: Places, targets: Places, reach: np.ndarray) -> np.ndarray:
+        """Metres along the roads as `(target, source)`, given the sources' `reach`."""
+        table = self._by_either_end(reach, self.u[targets.edge], self.v[targets.edge], targets)
+        near = np.flatnonzero(np.isin(targets.edge, sources.edge))
+        row, column = np.nonzero(targets.edge[near, None] == sources.edge)
+        direct = np.abs(targets.offset[near[row]] - sources.offset[column])
+        table[near[row], column] = np.minimum(table[near[row], column], direct)
+        return table
+
+    def _by_either_end(
+        self, table: np.ndarray, u_rows: np.ndarray, v_rows: np.ndarray, places: Places
+    ) -> np.ndarray:
+        by_u, by_v = table[u_rows], table[v_rows]
+        by_u += places.offset.astype(np.float32)[:, None]
+        by_v += (self.length[places.edge] - places.offset).astype(np.float32)[:, None]
+        return np.minimum(by_u, by_v, out=by_u)
+
+
+def batches(count: int, row_size: int) -> list[slice]:
+    """Slices of `count` sources, so that a table with `row_size` entries for each stays small."""
+    size = int(np.clip(4_000_000 // max(row_size, 1), 1, 128))
+    return [slice(start, start + size) for start in range(0, count, size)]
+
+
+def sample(count: int, most: int) -> np.ndarray:
+    """All of `count` indices, or a seeded choice of `most` of them, in order."""
+    return np.sort(np.random.default_rng(0).permutation(count)[:most])

@@ -1,0 +1,73 @@
+"""What decides a road graph, in metres, and what that comes to in pixels."""
+
+import math
+from dataclasses import dataclass
+from typing import Annotated
+
+from pydantic import Field
+
+from sensors.source import Options
+
+SETTINGS_TAG = "GEOFUSE_VECTORS"
+"""The GDAL tag in which a probability file carries its settings, as JSON."""
+
+COARSE_PIXEL = 3.0
+"""On pixels larger than this many metres, default lengths grow with the pixel."""
+
+Metres = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+
+
+@dataclass(frozen=True)
+class PixelSettings:
+    """`RoadSettings` on one grid: every length is in pixels."""
+
+    threshold: float
+    bridge: float
+    max_gap: int
+    spur: float
+    speck: float
+    hole: int
+    look_back: int
+    """How much of a road gives the direction of its dead end."""
+    thinning_steps: int
+
+    @property
+    def halo(self) -> int:
+        return self.hole + self.thinning_steps + max(self.max_gap, self.look_back) + 8
+
+
+class RoadSettings(Options):
+    """Lengths are in metres. Those left out suit the pixel size: see `in_pixels`."""
+
+    threshold: float = Field(0.3, gt=0, le=1)
+    """The lowest probability that counts as road."""
+    bridge: Metres | None = None
+    """The longest straight gap to close with no evidence; evidence stretches it. 0 closes none."""
+    max_gap: Metres | None = None
+    """The longest gap to close, whatever the evidence."""
+    spur: Metres | None = None
+    """Dead ends that stick out of a road by less than this are cut."""
+    speck: Metres | None = None
+    """Isolated pieces shorter than this are dropped."""
+    hole: Metres | None = None
+    """Holes in a road that fit in a square of this side are filled."""
+
+    def in_pixels(self, resolution: float) -> PixelSettings:
+        def pixels(metres: float | None, default: float) -> float:
+            if metres is None:
+                return default / min(resolution, COARSE_PIXEL)
+            return metres / resolution
+
+        bridge, steps = pixels(self.bridge, 20), min(math.ceil(pixels(None, 60)), 250)
+        # The caps bound the halo, and with it the memory, on very fine grids.
+        max_gap = min(round(pixels(self.max_gap, 100)), 400) if bridge else steps // 2
+        return PixelSettings(
+            threshold=self.threshold,
+            bridge=bridge,
+            max_gap=max(max_gap, steps // 2),
+            spur=pixels(self.spur, 8),
+            speck=pixels(self.speck, 20),
+            hole=min(round(pixels(self.hole, 8)), 100),
+            look_back=min(round(pixels(None, 20)), 100),
+            thinning_steps=steps,
+        )
