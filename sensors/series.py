@@ -7,10 +7,10 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import date, datetime, timedelta
 from functools import cached_property, reduce
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 import dask.array as da
 import numpy as np
@@ -22,14 +22,15 @@ from pydantic import Field, PositiveInt
 from sensors import tiling
 from sensors.errors import InputError
 from sensors.files import PathLike, find_files
-from sensors.grid import LONLAT, Footprint, reproject, touching
+from sensors.grid import LONLAT, Footprint, find_scenes, reproject, touching
 from sensors.layer import as_layer, band_names, band_units
-from sensors.raster import WARP_BLOCK
+from sensors.raster import WARP_BLOCK, RasterFile, mosaic
 from sensors.source import Source
 
 if TYPE_CHECKING:
     from pystac import Item
 
+Thing = TypeVar("Thing")
 OrbitState = Literal["ascending", "descending"]
 Track = tuple[str, int]
 """A pass and a relative orbit, "" and 0 where unknown. Only dates of one track look alike."""
@@ -113,6 +114,21 @@ class SeriesSource(Source):
         """Improve the series of one track, or the undated layer, before any composite."""
         return layer
 
+    def within_dates(
+        self, things: Sequence[Thing], times: Sequence[datetime | None]
+    ) -> list[Thing]:
+        """The things whose times `dates` selects, so that the others need not be opened."""
+        first, last = self.dates or (date.min, date.max)
+        pairs = zip(things, times, strict=True)
+        chosen = [thing for thing, time in pairs if not time or first <= time.date() <= last]
+        if things and not chosen:
+            days = sorted(time.date() for time in times if time)
+            raise InputError(
+                f"{self.path[0]} has nothing from {first} to {last}: its dates run from "
+                f"{days[0]} to {days[-1]}. Change `dates`."
+            )
+        return chosen
+
     @cached_property
     def files(self) -> list[str]:
         found = []
@@ -192,14 +208,7 @@ class SeriesSource(Source):
         return open_items(self)
 
     def _select(self, found: list[Acquisition]) -> list[Acquisition]:
-        days = sorted(each.time.date() for each in found if each.time)
-        first, last = self.dates or (days[0], days[-1])
-        chosen = [each for each in found if each.time and first <= each.time.date() <= last]
-        if not chosen:
-            raise InputError(
-                f"{self.path[0]} has nothing from {first} to {last}: its dates run from "
-                f"{days[0]} to {days[-1]}. Change `dates`."
-            )
+        chosen = self.within_dates(found, [each.time for each in found])
         for option in ("orbit_state", "relative_orbit"):
             wanted, present = getattr(self, option), {getattr(each, option) for each in chosen}
             if wanted and wanted not in present:
@@ -227,9 +236,9 @@ class SeriesSource(Source):
         for each in self.series:
             group = latest.get(each.track)
             if group is None or _time(each) - _time(group[0]) > SAME_OVERPASS:
-                groups.append(latest.setdefault(each.track, []) if group is None else [])
-                latest[each.track] = groups[-1]
-            latest[each.track].append(each)
+                group = latest[each.track] = []
+                groups.append(group)
+            group.append(each)
         return groups
 
     def _stamp(self, overpass: Sequence[Acquisition]) -> np.datetime64:
@@ -316,6 +325,19 @@ def as_series(
     return series.rename(None).assign_attrs(first.attrs)
 
 
+def stack_bands(
+    parts: Sequence[Sequence[RasterFile]],
+    grid: GeoBox,
+    bands: Sequence[str],
+    units: str | Sequence[str],
+) -> xr.DataArray:
+    """Mosaics, each of some bands and with pixels of any size, as one layer."""
+    pixels = da.concatenate(
+        [mosaic(files, grid, [""] * len(files[0].bands)).data for files in parts]
+    )
+    return as_layer(pixels.rechunk({0: -1}), grid, bands, units)
+
+
 def time_in_name(path: PathLike) -> datetime | None:
     """The time in a file's or folder's own name, where it cannot be a tile number.
 
@@ -355,8 +377,6 @@ def _overlay(acquisitions: Sequence[Acquisition], grid: GeoBox) -> xr.DataArray:
 
 def _probe(acquisition: Acquisition) -> xr.DataArray:
     """The lazy layer of a few pixels, for its bands and units."""
-    from sensors.grid import find_scenes
-
     footprint = acquisition.footprints[0]
     grid = find_scenes([footprint], footprint.resolution)[0].grid
     return acquisition.read(grid[grid.height // 2 :, grid.width // 2 :][:2, :2])

@@ -1,0 +1,174 @@
+"""STAC items, from files or from a search in the API that the user names."""
+
+import json
+import re
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pystac
+import xarray as xr
+from odc.geo.geobox import GeoBox
+
+from sensors.errors import InputError
+from sensors.files import is_remote
+from sensors.raster import RasterFile
+from sensors.series import Acquisition, SeriesSource, stack_bands
+
+MAX_ITEMS = 2000
+_TIMEOUT_SECONDS = 60
+_POLARISATIONS = ("VV", "VH", "HH", "HV")
+_REMOTE_SCHEMES = ("http://", "https://", "s3://", "gs://", "az://")
+
+
+def open_items(source: SeriesSource) -> list[Acquisition]:
+    """The acquisitions of a source's items. Only the headers of the assets in use are read."""
+    if source.collection:
+        items = [item for url in source.path for item in _search(url, source)]
+    else:
+        items = [item for path in source.files for item in read_items(path)]
+    items = source.within_dates(items, [item_time(item) for item in items])
+    with ThreadPoolExecutor(8) as pool:  # Remote headers cost waiting, not work.
+        return list(pool.map(source.from_item, items))
+
+
+def read_items(path: str) -> list[pystac.Item]:
+    """The items in a file that holds one item or a collection of them."""
+    try:
+        text = (
+            pystac.StacIO.default().read_text(path) if is_remote(path) else Path(path).read_bytes()
+        )
+        document = json.loads(text)
+        href = path if is_remote(path) else str(Path(path).absolute())
+        entries = document["features"] if "features" in document else [document]
+        items = [pystac.Item.from_dict(entry, href=href, migrate=True) for entry in entries]
+    except Exception as error:  # pystac raises a bare Exception for a URL that fails.
+        raise InputError(
+            f"{path} cannot be read as STAC items ({str(error)[:200]}). Name an item or an item "
+            "collection, or else an API together with `collection`."
+        ) from error
+    if not items:
+        raise InputError(f"{path} is an empty item collection. Search again, more widely.")
+    return items
+
+
+def item_time(item: pystac.Item) -> datetime:
+    time = item.datetime or item.common_metadata.start_datetime
+    assert time is not None
+    return time.astimezone(UTC).replace(tzinfo=None) if time.tzinfo else time
+
+
+def asset_path(item: pystac.Item, asset: pystac.Asset) -> str:
+    """Where an asset is. An item from a server may not point at this machine's files."""
+    href = asset.get_absolute_href() or asset.href
+    if not href.startswith(_REMOTE_SCHEMES) and is_remote(item.get_self_href() or ""):
+        raise InputError(
+            f"The item {item.id} has an asset at {href}; expected a URL. "
+            "If the files are on this machine, save the item and name that file."
+        )
+    return href
+
+
+def band_fields(asset: pystac.Asset) -> dict[str, Any]:
+    """What an asset says of its first band, such as `name` and `offset`, in STAC 1.0 or 1.1."""
+    fields = dict(asset.extra_fields)
+    for key in ("eo:bands", "raster:bands", "bands"):
+        fields |= next(iter(fields.get(key) or []), {})
+    return {key.rpartition(":")[2]: value for key, value in fields.items()}
+
+
+def open_backscatter(
+    item: pystac.Item, *, polarisations: Sequence[str] | None = None
+) -> Acquisition:
+    """A terrain-corrected radar item, such as Sentinel-1 RTC, as backscatter in `power`."""
+    assets = {
+        name: asset
+        for name in _POLARISATIONS
+        for key, asset in item.assets.items()
+        if re.fullmatch(rf"((gamma|sigma)0[_-])?{name}", key, re.IGNORECASE)
+    }
+    wanted = [name.upper() for name in polarisations or assets]
+    if not wanted or not set(wanted) <= set(assets):
+        raise InputError(
+            f"The item {item.id} has the assets {', '.join(item.assets)}; expected backscatter in "
+            f"{', '.join(wanted or _POLARISATIONS)}. Check the collection and `polarisations`."
+        )
+    labels = [item.properties.get("sar:product_type"), item.collection_id, item.id, *item.assets]
+    if not re.search("rtc|nrb|gamma0", str(labels), re.IGNORECASE):
+        raise InputError(
+            f"The item {item.id} is of type {labels[0]}; expected terrain-corrected backscatter "
+            "(RTC). Use an RTC collection, or download the product and name its SAFE folder."
+        )
+    rasters = [_open_power(item, assets[name]) for name in wanted]
+    state = item.properties.get("sat:orbit_state")
+    return Acquisition(
+        item.id,
+        [rasters[0].footprint],
+        partial(_read_backscatter, rasters, wanted),
+        item_time(item),
+        state and state.lower(),
+        item.properties.get("sat:relative_orbit"),
+    )
+
+
+def _open_power(item: pystac.Item, asset: pystac.Asset) -> RasterFile:
+    raster, fields = RasterFile.open(asset_path(item, asset)), band_fields(asset)
+    unit = fields.get("unit") or raster.units[0] or "power"
+    if "float" not in raster.dtype or re.search("db|decibel|amplitude", unit, re.IGNORECASE):
+        raise InputError(
+            f"{raster.path} holds {raster.dtype} in {unit}; RTC items are expected in linear power. "
+            "Name the files themselves, with their `scale`."
+        )
+    return replace(raster, nodata=float(fields.get("nodata", raster.nodata or 0)))
+
+
+def _read_backscatter(rasters: list[RasterFile], bands: list[str], grid: GeoBox) -> xr.DataArray:
+    layer = stack_bands([[raster] for raster in rasters], grid, bands, "power")
+    return layer.assign_attrs(calibration="gamma0 flattened")
+
+
+def _search(url: str, source: SeriesSource) -> list[pystac.Item]:
+    from pystac_client import Client
+    from pystac_client.exceptions import APIError
+
+    if not url.startswith(("http://", "https://")) or source.area is None or source.dates is None:
+        raise InputError(
+            f"{url}: a search in '{source.collection}' needs the URL of a STAC API as `path`, an "
+            "`area` and `dates`. Give all three."
+        )
+    first, last = source.dates
+    try:
+        search = Client.open(url, timeout=_TIMEOUT_SECONDS).search(
+            collections=[str(source.collection)],
+            bbox=source.area,
+            datetime=f"{first}T00:00:00Z/{last}T23:59:59Z",
+            limit=100,
+            max_items=MAX_ITEMS + 1,
+        )
+        # A page keeps its links as text, where an item would fetch the catalogue again.
+        items = [pystac.Item.from_dict(entry, migrate=True) for entry in search.items_as_dicts()]
+    except (
+        APIError,
+        pystac.STACError,
+        pystac.STACTypeError,
+        ValueError,
+        KeyError,
+        NotImplementedError,
+    ) as error:
+        raise InputError(
+            f"{url} cannot be searched as a STAC API ({str(error)[:200]}). Check the URL."
+        ) from error
+    if not 0 < len(items) <= MAX_ITEMS:
+        found = f"over {MAX_ITEMS} items, the limit," if items else "nothing"
+        raise InputError(
+            f"{url} has {found} in '{source.collection}' from {first} to {last} within "
+            f"{source.area}. Check `collection`, or change `dates` or the area."
+        )
+    for item in items:
+        if not is_remote(item.get_self_href() or ""):
+            item.set_self_href(url.rstrip("/") + "/")
+    return items
