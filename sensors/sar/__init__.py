@@ -1,0 +1,17 @@
+"""Synthetic aperture radar: products, ready-made backscatter and speckle filters."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from sensors.sar.adapter import Sar
+
+# Loaded on first use: importing xarray and dask takes as long as filtering a large file.
+_MODULES = {"Sar": "adapter"}
+__all__ = ["Sar"]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
