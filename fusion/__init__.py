@@ -1,0 +1,1 @@
+"""Aligned layers to networks, probability maps, vectors, scores and reports."""

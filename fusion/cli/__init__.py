@@ -1,0 +1,25 @@
+"""The `geofuse` command. Each command imports its function when called, so that help is quick."""
+
+import sys
+
+import typer
+
+from fusion.cli import files, workflows
+from sensors.errors import InputError
+
+app = typer.Typer(
+    help="Fuse optical, SAR, hyperspectral, LiDAR and GPS data into roads and buildings.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+app.add_typer(workflows.commands)
+app.add_typer(files.commands)
+
+
+def main() -> None:
+    try:
+        app()
+    except (InputError, OSError) as error:
+        typer.echo(f"Error: {error}", err=True)
+        sys.exit(2)

@@ -1,0 +1,107 @@
+"""Commands that work on files alone, without a project or a network."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fusion.cli.shared import AdapterOptions, Area, Crs, Json, Overwrite, adapter_options, show
+
+commands = typer.Typer()
+
+OutTif = Annotated[Path, typer.Argument(metavar="OUT.tif")]
+OutGpkg = Annotated[Path, typer.Argument(metavar="OUT.gpkg")]
+Probability = Annotated[str, typer.Argument(help="A raster, or a folder or glob of them.")]
+Threshold = Annotated[float | None, typer.Option(help="Default: the one the file carries.")]
+
+
+@commands.command()
+def inspect(
+    files: list[str],
+    sensor: Annotated[str | None, typer.Option(help="Default: told from each file.")] = None,
+    option: AdapterOptions = None,
+    as_json: Json = False,
+) -> None:
+    """Show each file's sensor, CRS, units, bands and extent, and any problems."""
+    from fusion.inspection import inspect
+
+    found = [inspect(file, sensor=sensor, **adapter_options(option)) for file in files]
+    if as_json:
+        typer.echo(json.dumps(found, indent=2))
+    for facts in () if as_json else found:
+        show(facts)
+        typer.echo()
+    if not all(facts["usable"] for facts in found):
+        raise typer.Exit(2)
+
+
+@commands.command()
+def rasterize(
+    traces: list[str],
+    out: OutTif,
+    resolution: Annotated[float | None, typer.Option(help="The pixel size, in metres.")] = None,
+    like: Annotated[Path | None, typer.Option(help="A raster whose grid to take.")] = None,
+    crs: Crs = None,
+    option: AdapterOptions = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Clean GPS traces and draw their density, speed, heading and sampling interval."""
+    from sensors.gps import rasterize
+
+    options = {"crs": crs, **adapter_options(option)}
+    show(rasterize(traces, out, resolution=resolution, like=like, overwrite=overwrite, **options))
+
+
+@commands.command()
+def roads(
+    probability: Probability,
+    out: OutGpkg,
+    threshold: Threshold = None,
+    bridge: Annotated[
+        float | None, typer.Option(help="The longest gap to close, in metres.")
+    ] = None,
+    crs: Crs = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Turn a probability map or a mask into a road graph."""
+    from fusion.roads import roads
+
+    edges = roads(
+        probability, out, threshold=threshold, bridge=bridge, crs=crs, overwrite=overwrite
+    )
+    typer.echo(f"{out}: {len(edges):,} edges, {edges['length'].sum() / 1000:,.1f} km")
+
+
+@commands.command()
+def score(
+    truth: str,
+    proposal: str,
+    area: Area = None,
+    snap: Annotated[float, typer.Option(help="How far APLS snaps, in metres.")] = 4.0,
+    buffer: Annotated[float | None, typer.Option(help="For line scores, in metres.")] = None,
+    threshold: Threshold = None,
+    images: Annotated[str | None, typer.Option(help="The tiles of a SpaceNet CSV.")] = None,
+    pixel_size: Annotated[float, typer.Option(help="Of a CSV without --images.")] = 0.3,
+    positive: Annotated[list[int] | None, typer.Option(help="A true class of the mask.")] = None,
+    ignore: Annotated[list[int] | None, typer.Option(help="An unlabelled class.")] = None,
+    crs: Crs = None,
+    as_json: Json = False,
+) -> None:
+    """Score a proposal against the truth: rasters, vectors or SpaceNet CSV."""
+    from fusion.metrics import score
+
+    scores = score(
+        truth,
+        proposal,
+        area=area,
+        snap=snap,
+        buffer=buffer,
+        threshold=threshold,
+        images=images,
+        pixel_size=pixel_size,
+        positive=positive,
+        ignore=ignore,
+        crs=crs,
+    )
+    show(scores, as_json)

@@ -1,0 +1,39 @@
+"""Where networks run, and in which precision."""
+
+from dataclasses import dataclass
+
+import torch
+
+from sensors.errors import InputError
+
+
+@dataclass(frozen=True)
+class Device:
+    place: torch.device
+    dtype: torch.dtype
+
+    @classmethod
+    def choose(cls, name: str | None = None) -> "Device":
+        """CUDA, else MPS, else the CPU; in bf16 where the hardware has it natively."""
+        best = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+        if name is not None and name.partition(":")[0] not in ("cpu", best.type):
+            raise InputError(f"There is no device '{name}' here. Use '{best.type}'.")
+        place = best if name is None else torch.device(name)
+        return cls(place, torch.bfloat16 if _has_bf16(place) else torch.float32)
+
+    @property
+    def is_cpu(self) -> bool:
+        return self.place.type == "cpu"
+
+    def autocast(self) -> torch.autocast:
+        return torch.autocast(self.place.type, torch.bfloat16, self.dtype == torch.bfloat16)
+
+    def __str__(self) -> str:
+        return f"{self.place} in {str(self.dtype).removeprefix('torch.')}"
+
+
+def _has_bf16(place: torch.device) -> bool:
+    if place.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    capabilities = torch.cpu.get_capabilities() if place.type == "cpu" else {}
+    return any(capabilities.get(feature) for feature in ("avx512_bf16", "amx_bf16"))

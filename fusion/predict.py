@@ -1,0 +1,101 @@
+"""`geofuse predict`: a model on new files."""
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import xarray as xr
+
+from fusion.checkpoint import Card, Model
+from fusion.device import Device
+from fusion.inference import Predictor
+from fusion.results import PROBABILITY, REPORT, Timings, result_folder
+from sensors import tiling
+from sensors.cog import write_cog
+from sensors.errors import InputError, suggest
+from sensors.files import PathLike
+from sensors.progress import progress
+from sensors.raster import read_raster
+from sensors.source import Source, open_source
+from sensors.stack import Stack, stack_sources
+
+
+def predict(
+    model: PathLike,
+    sources: Mapping[str, PathLike | Sequence[PathLike] | Mapping[str, Any]],
+    out: PathLike,
+    *,
+    area: PathLike | None = None,
+    probability_only: bool = False,
+    chunk_size: int | None = None,
+    device: str | None = None,
+    overwrite: bool = False,
+) -> Path:
+    """Write a model's probabilities, vectors and report for new files.
+
+    Each source is a path, or adapter options that include `path`. Any but one may be left out.
+    """
+    loaded, timings = Model.load(model), Timings()
+    opened = {name: _open_input(loaded.card, name, entry) for name, entry in sources.items()}
+    if not opened:
+        raise InputError(f"No source was given. {model} takes {', '.join(loaded.card.inputs)}.")
+    inputs = [model, *(file for source in opened.values() for file in source.files)]
+    names = [PROBABILITY, f"{loaded.card.target}.gpkg", REPORT]
+    with (
+        tiling.chunked(chunk_size),
+        result_folder(out, names, inputs=inputs, overwrite=overwrite) as work,
+    ):
+        with timings.step("Stack"):
+            # In the model's order, so that the order of the arguments cannot change the grid.
+            ordered = {name: opened[name] for name in loaded.card.inputs if name in opened}
+            stack = stack_sources(ordered, resolution=loaded.card.resolution, area=_outline(area))
+        with timings.step("Predict"):
+            probabilities = write_probabilities(loaded, stack, Device.choose(device), work)
+        if not probability_only:
+            from fusion.mapping import Map, write_map_report
+
+            with timings.step("Vectorise"):
+                result = Map.extract(loaded.card, stack, probabilities, work)
+            absent = [name for name in loaded.card.inputs if name not in opened]
+            notes = [f"Predicted without the source '{name}'." for name in absent]
+            write_map_report([result], work / REPORT, Path(model).name, timings, notes)
+    return Path(out)
+
+
+def write_probabilities(
+    model: Model, stack: Stack, device: Device, folder: Path
+) -> list[xr.DataArray]:
+    """Stream each scene to a COG, and return those as lazy layers."""
+    predictor = Predictor(model, device)
+    tags = {
+        "GEOFUSE_THRESHOLD": model.card.threshold,
+        "GEOFUSE_VECTORS": json.dumps(model.card.vectors),
+    }
+    paths = [
+        write_cog(
+            predictor.layer(stack, scene),
+            folder / PROBABILITY / f"{scene.name}.tif",
+            fraction=True,
+            tags=tags,
+        )
+        for scene in progress(stack.scenes, "Predicting")
+    ]
+    return [read_raster(path) for path in paths]
+
+
+def _open_input(card: Card, name: str, entry: object) -> Source:
+    if name not in card.inputs:
+        raise InputError(f"The model has no source '{name}'. {suggest(name, card.inputs)}")
+    options = dict(entry) if isinstance(entry, Mapping) else {"path": entry}
+    return open_source(
+        card.inputs[name].sensor, **{"path": None} | card.inputs[name].options | options
+    )
+
+
+def _outline(area: PathLike | None) -> Any:
+    if area is None:
+        return None
+    from sensors.vectors import read_area
+
+    return read_area(area)

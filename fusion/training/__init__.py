@@ -1,0 +1,1 @@
+"""From a stack and labels to a model."""

@@ -1,0 +1,82 @@
+"""The training ground on disk, normalised, in a form that crops are cut from quickly."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+import xarray as xr
+from numpy.lib.format import open_memmap
+from odc.geo.geobox import GeoBox
+
+from sensors import tiling
+from sensors.layer import grid_of
+
+LABELS = "@labels"
+"""The labels' name among the sources, which no source can have."""
+CELL = 32
+"""The side, in pixels, of the cells in which labels are counted, sampled and split."""
+
+
+@dataclass(frozen=True)
+class CachedScene:
+    folder: Path
+    grid: GeoBox
+    """A whole number of cells high and wide."""
+    strides: Mapping[str, int]
+
+    def store(
+        self, name: str, layer: xr.DataArray, prepare: Callable[[np.ndarray], np.ndarray]
+    ) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        path = self._path(name)
+        with path.open("wb") as file:
+            header = {"descr": "<f2", "fortran_order": False, "shape": layer.shape}
+            np.lib.format.write_array_header_1_0(file, header)
+            file.truncate(file.tell() + 2 * layer.size)
+        tiling.collect(partial(_write_chunk, path, grid_of(layer), prepare), layer)
+
+    def read(self, name: str, top: int, left: int, size: int) -> torch.Tensor:
+        """A square, given in the grid's pixels, as `(band, y, x)`; NaN beyond the scene."""
+        top, left, size = (value // self.strides[name] for value in (top, left, size))
+        # Mapped anew each time, so that pages once read do not stay in this process's memory.
+        stored = open_memmap(self._path(name), "r")
+        part = stored[:, max(top, 0) : max(top + size, 0), max(left, 0) : max(left + size, 0)]
+        square = np.full((len(stored), size, size), np.nan, np.float16)
+        square[:, max(-top, 0) :, max(-left, 0) :][:, : part.shape[1], : part.shape[2]] = part
+        return torch.from_numpy(square).float()
+
+    def count_labels(self) -> np.ndarray:
+        """The labelled and the positive pixels of each cell, as `(2, rows, columns)`."""
+        strips = []
+        for top in range(0, self.grid.height, CELL):
+            strip = torch.tensor(open_memmap(self._path(LABELS), "r")[0, top : top + CELL])
+            cells = strip.float().reshape(CELL, -1, CELL)
+            strips.append(torch.stack([cells.isfinite().sum((0, 2)), cells.nansum((0, 2))]))
+        return torch.stack(strips, dim=1).numpy()
+
+    def _path(self, name: str) -> Path:
+        return self.folder / f"{list(self.strides).index(name)}.npy"
+
+
+def in_whole_cells(grid: GeoBox) -> GeoBox:
+    return GeoBox(tuple(-(-size // CELL) * CELL for size in grid.shape), grid.transform, grid.crs)
+
+
+def _write_chunk(
+    path: Path,
+    grid: GeoBox,
+    prepare: Callable[[np.ndarray], np.ndarray],
+    window: GeoBox,
+    pixels: np.ndarray,
+) -> None:
+    left, top = map(round, ~grid.transform @ (window.transform.c, window.transform.f))
+    halves = torch.from_numpy(prepare(pixels)).half().numpy()
+    offset = open_memmap(path, "r").offset
+    # Plain writes: a full disk is then an error, where a memory map would kill the process.
+    with path.open("r+b") as file:
+        for band, row in np.ndindex(halves.shape[:2]):
+            file.seek(offset + 2 * ((band * grid.height + top + row) * grid.width + left))
+            file.write(halves[band, row].tobytes())

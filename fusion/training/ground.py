@@ -1,0 +1,107 @@
+"""The ground that a project trains on: checked, cached and split."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import xarray as xr
+from odc.geo.geobox import GeoBox
+from odc.geo.geom import Geometry
+
+from fusion.inputs import Input, fit_input
+from fusion.project import Project
+from fusion.targets import Target
+from fusion.training.cache import LABELS, CachedScene, in_whole_cells
+from fusion.training.split import Split, split_blocks
+from sensors import tiling
+from sensors.errors import InputError
+from sensors.grid import Footprint, Scene, find_scenes
+from sensors.labels import Labels, inside
+from sensors.progress import progress
+from sensors.source import Fitted
+from sensors.stack import Stack, overlaps, whereabouts
+
+
+@dataclass(frozen=True)
+class Ground:
+    inputs: Mapping[str, Input]
+    fitted: Mapping[str, Fitted]
+    scenes: Sequence[CachedScene]
+    counts: Sequence[np.ndarray]
+    split: Split
+
+    @property
+    def test_blocks(self) -> list[Geometry]:
+        return [
+            self.scenes[b.scene].grid[b.top : b.top + b.size, b.left : b.left + b.size].extent
+            for b in self.split.test
+        ]
+
+
+def labelled_scenes(stack: Stack, labels: Labels) -> list[Scene]:
+    """The parts of a stack's scenes that labels cover."""
+    outlines = [footprint.outline for footprint in labels.footprints()]
+    ground = [Footprint(scene.outline, stack.resolution, scene.grid) for scene in stack.scenes]
+    scenes = find_scenes(ground, stack.resolution, within=outlines)
+    if not scenes:
+        raise InputError(
+            f"{labels.path[0]} (labels, {whereabouts(outlines[0])}) does not overlap the source "
+            f"'{stack.reference}' ({whereabouts(stack.scenes[0].outline)}). Check the paths, the "
+            "CRS and the order of longitude and latitude."
+        )
+    return scenes
+
+
+def prepare_ground(project: Project, target: Target, stack: Stack, folder: Path) -> Ground:
+    """Cache the sources and the labels in `folder`, leaving out all labels of test ground."""
+    labels = project.labels
+    if labels is None:
+        raise InputError(f"{project.path} has no `labels`, and training needs them. Add some.")
+    scenes = labelled_scenes(stack, labels)
+    grids = [scene.grid for scene in scenes]
+    fitted = {name: source.fit(grids) for name, source in stack.sources.items()}
+    inputs = {name: fit_input(stack, name, grids, fitted[name]) for name in stack.sources}
+    strides = {name: source.stride for name, source in inputs.items()} | {LABELS: 1}
+
+    cached = []
+    for scene in progress(scenes, "Stacking"):
+        cache = CachedScene(folder / scene.name, in_whole_cells(scene.grid), strides)
+        for name, source in inputs.items():
+            cache.store(name, source.layer(stack, name, cache.grid, fitted[name]), source.normalise)
+        answers = target.training_layer(labels, cache.grid)
+        wanted = inside(scene.outline, cache.grid)
+        known = tiling.map_chunks(_keep, answers, wanted, *_test_ground(project, cache.grid))
+        cache.store(LABELS, known, np.asarray)
+        cached.append(cache)
+
+    counts = [cache.count_labels() for cache in cached]
+    _check_both_classes(counts, labels, target)
+    split = split_blocks(counts, with_test=not project.test.is_given)
+    remaining = [count * cells for count, cells in zip(counts, split.training_cells, strict=True)]
+    _check_both_classes(remaining, labels, target)
+    return Ground(inputs, fitted, cached, counts, split)
+
+
+def _test_ground(project: Project, grid: GeoBox) -> list[xr.DataArray]:
+    """Layers that are all valid exactly where the test set will be scored."""
+    test = project.test
+    if test.truth and not overlaps(test.truth.footprints(), [grid.extent]):
+        return []
+    layers = [test.truth.layer(grid)] if test.truth else []
+    return layers if test.area is None else [*layers, inside(test.area, grid)]
+
+
+def _keep(answers: np.ndarray, wanted: np.ndarray, *test_ground: np.ndarray) -> np.ndarray:
+    is_test = np.isfinite(test_ground).all(axis=0) if test_ground else False
+    return np.where(np.isnan(wanted) | is_test, np.float32(np.nan), answers)
+
+
+def _check_both_classes(counts: Sequence[np.ndarray], labels: Labels, target: Target) -> None:
+    labelled, positive = np.sum([count.sum(axis=(1, 2), dtype="f8") for count in counts], axis=0)
+    if not 0 < positive < labelled:
+        raise InputError(
+            f"{labels.path[0]} leaves {labelled:,.0f} labelled pixels outside the validation and "
+            f"test ground, {positive:,.0f} of them {target.name}; training needs both kinds. "
+            "Check `positive` and `ignore`, or label more ground."
+        )

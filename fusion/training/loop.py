@@ -1,0 +1,99 @@
+"""The training loop, which takes up an interrupted run exactly where it was saved."""
+
+import math
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from fusion.checkpoint import read_tensors, under, write_tensors
+from fusion.device import Device
+from fusion.models.encoders import TimmEncoder
+from fusion.models.network import FusionNetwork
+from fusion.project import Training
+from fusion.training.cache import LABELS
+from fusion.training.losses import bce_dice
+from fusion.training.sampling import Crop
+from sensors.progress import progress, say
+
+SAVE_EVERY_SECONDS = 20.0
+PRETRAINED_RATE = 0.3
+"""The learning rate of pretrained weights, as a share of that of fresh ones."""
+
+
+def optimise(
+    network: FusionNetwork,
+    draw: Callable[[np.random.Generator], Crop],
+    settings: Training,
+    device: Device,
+    state_path: Path,
+    *,
+    pretrained: bool,
+) -> list[float]:
+    """Train in place and return each step's loss."""
+    steps = math.ceil(settings.crops * (256 / settings.crop_size) ** 2 / settings.batch_size)
+    network.to(device.place, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+    optimiser = _optimiser(network, settings.learning_rate, pretrained)
+    losses = _restore(network, optimiser, state_path) if state_path.exists() else []
+    if losses:
+        say(f"Resuming at step {len(losses)} of {steps}.")
+    saved_at = time.monotonic()
+    for step in progress(range(len(losses), steps), "Training"):
+        # Seeded by the step, so that a resumed run draws what an unbroken one would.
+        rng = np.random.default_rng([settings.seed, step])
+        torch.manual_seed(rng.integers(2**31))
+        crops = [draw(rng) for _ in range(settings.batch_size)]
+        batch = {name: torch.stack([c[name] for c in crops]).to(device.place) for name in crops[0]}
+        labels = batch.pop(LABELS)
+        with device.autocast():
+            logits = network({name: pixels.to(device.dtype) for name, pixels in batch.items()})
+        loss = bce_dice(logits.float(), labels)
+        optimiser.zero_grad()
+        loss.backward()
+        for group in optimiser.param_groups:
+            group["lr"] = group["peak"] * _schedule((step + 0.5) / steps)
+        optimiser.step()
+        losses.append(loss.item())
+        if time.monotonic() - saved_at > SAVE_EVERY_SECONDS or step == steps - 1:
+            _save(network, optimiser, losses, state_path)
+            saved_at = time.monotonic()
+    network.eval()
+    return losses
+
+
+def _schedule(done: float) -> float:
+    """A short warm-up, a plateau and a straight descent to nothing."""
+    return min(done / 0.05, 1.0, (1 - done) / 0.7)
+
+
+def _optimiser(network: FusionNetwork, rate: float, pretrained: bool) -> torch.optim.Optimizer:
+    borrowed = [e for e in network.encoders if pretrained and isinstance(e, TimmEncoder)]
+    slow = {weight: None for encoder in borrowed for weight in encoder.parameters()}
+    groups = [
+        {"params": [weight for weight in network.parameters() if weight not in slow], "peak": rate},
+        {"params": list(slow), "peak": rate * PRETRAINED_RATE},
+    ]
+    return torch.optim.AdamW(groups, betas=(0.9, 0.99), weight_decay=0.05, fused=True)
+
+
+def _save(
+    network: FusionNetwork, optimiser: torch.optim.Optimizer, losses: list[float], path: Path
+) -> None:
+    tensors = {f"network.{key}": value for key, value in network.state_dict().items()}
+    for name, weight in network.named_parameters():
+        tensors |= {f"moments.{name}/{k}": v for k, v in optimiser.state[weight].items()}
+    write_tensors(path, tensors, {"losses": losses})
+
+
+def _restore(network: FusionNetwork, optimiser: torch.optim.Optimizer, path: Path) -> list[float]:
+    tensors, facts = read_tensors(path)
+    network.load_state_dict(under("network.", tensors))
+    for name, weight in network.named_parameters():
+        # The fused optimiser needs its moments laid out in memory just like the weight.
+        optimiser.state[weight] = {
+            key: torch.empty_like(weight).copy_(saved) if saved.ndim else saved.to(weight.device)
+            for key, saved in under(f"moments.{name}/", tensors).items()
+        }
+    return facts["losses"]
