@@ -79,7 +79,7 @@ def to_text(cells: pa.Array) -> pd.Series:
 
 
 def to_numbers(cells: pa.Array, role: str) -> np.ndarray:
-    """Cells as float64, with a decimal point or comma. NaN where a cell has no digit."""
+    """Cells as float64, with a decimal point or comma. NaN for one such as n/a or #DIV/0!."""
     try:
         return pc.cast(cells, pa.float64(), safe=False).to_numpy(zero_copy_only=False)
     except pa.ArrowInvalid:
@@ -89,7 +89,7 @@ def to_numbers(cells: pa.Array, role: str) -> np.ndarray:
     plain = plain.mask(plain.str.contains(r",.*\."), plain.str.replace(",", ""))
     plain = plain.mask(plain.str.contains(r"\..*,"), plain.str.replace(".", ""))
     numbers = pd.to_numeric(plain.str.replace(",", "."), errors="coerce")
-    unread = text[numbers.isna() & text.str.contains(r"\d")]
+    unread = text[numbers.isna() & text.str.match(r"[^#]*\d")]
     if len(unread):
         raise InputError(
             f"the {role} column holds '{unread.iloc[0]}'; expected a number such as -8.6186. "

@@ -41,6 +41,8 @@ def open_rows(path: str, options: TraceFiles) -> Iterator[Rows]:
     head = first_lines(path)
     if any("<gpx" in line for line in head):
         return logs.read_gpx(path, options)
+    if head[0].count("\0") > len(head[0]) / 3:
+        raise InputError("it is not UTF-8 text. Save it as CSV in UTF-8.")
     if layout := tables.find_layout(head, options):
         has_rows = any(line.strip() for line in head[layout.first_row :])
         return tables.read_text(path, layout, options) if has_rows else iter(())

@@ -169,8 +169,10 @@ class _Table:
         yield Rows(vertices[:, 0], vertices[:, 1], self._number(len(parts))[lines], crs=crs)
 
     def _points(self, cells: dict[str, pa.Array], rows: Rows) -> Rows:
-        if self.ids == ["id"] and 1 < pc.count_distinct(cells["id"]).as_py() > 0.9 * len(rows.x):
-            self.ids = []  # it numbers the rows
+        may_number_rows = self.ids == ["id"] and not self.rows_read
+        if may_number_rows and pc.count_distinct(cells["id"]).as_py() > 0.9 * len(rows.x):
+            self.ids = []
+        self.rows_read += len(rows.x)
         if self.ids:
             rows.trace, rows.has_global_ids = _hash([cells[role] for role in self.ids]), True
         elif self.is_loose or "time" not in cells:

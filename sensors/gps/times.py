@@ -32,12 +32,16 @@ class Clock:
         """NaN for an empty cell. `dates` complete times of day."""
         if pa.types.is_timestamp(cells.type):
             return self._from_stamps(cells)
-        if pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type):
-            return self._from_numbers(to_numbers(cells, "time"))
-        cells = cells.cast(pa.string())
         sample = to_text(cells.drop_null()[:20])
         if sample.str.fullmatch(r"-?[\d\s,]*\.?[\d,]*(?:[eE]\+?\d+)?").mean() > 0.5:
-            return self._from_numbers(to_numbers(cells, "time"))
+            seconds = self._from_numbers(to_numbers(cells, "time"))
+            if dates is not None and (seconds < FIRST_DATE).sum() > len(seconds) / 2:
+                raise InputError(
+                    f"beside a date, the time is '{sample.iloc[0]}'; expected hh:mm:ss. "
+                    "If it counts seconds, write `columns: {date: null}`."
+                )
+            return seconds
+        cells = cells.cast(pa.string())
         if sample.str.match(r"\d\d?:\d\d").any():
             text = to_text(cells)
             days = "1970-01-01" if dates is None else to_text(dates).str.replace(" 00:00:00", "")
@@ -58,6 +62,13 @@ class Clock:
     def _from_numbers(self, numbers: np.ndarray) -> np.ndarray:
         sample = numbers[:: len(numbers) // 100 + 1]
         typical = np.nanmedian(sample) if np.isfinite(sample).any() else 0
+        steps = np.abs(np.diff(np.unique(numbers[:1000])))
+        if (
+            self.unit is None
+            and 30_000 < typical < 60_000
+            and (steps < 0.004).sum() > len(steps) / 2
+        ):
+            self.unit = "days"  # as seconds, these would be 250 fixes a second
         if self.unit == "days":
             naive = np.round(numbers * DAY + _SPREADSHEET_EPOCH, 3) * 1e3
             stamps = pa.array(naive, from_pandas=True).cast(pa.int64(), safe=False)
