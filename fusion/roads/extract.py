@@ -17,7 +17,7 @@ from sensors.grid import Footprint, metric_crs
 from sensors.layer import grid_of
 
 DEFAULTS = RoadSettings()
-AS_DRAWN = RoadSettings(threshold=0.5, bridge=0)
+AS_DRAWN = RoadSettings(threshold=0.5, bridge=0, spur=2)
 
 
 def extract_roads(

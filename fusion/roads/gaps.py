@@ -12,7 +12,7 @@ import numpy as np
 from numba import njit
 
 from fusion.roads.settings import PixelSettings
-from fusion.roads.thinning import ring
+from fusion.roads.thinning import onward, ring, walk_back
 
 ROAD_COST = 0.15
 """The cost of a step at or above the threshold."""
@@ -44,7 +44,7 @@ def find_ways(
     probability: np.ndarray,
     skeleton: np.ndarray,
     pixels: np.ndarray,
-    radius: np.ndarray,
+    widths: np.ndarray,
     settings: PixelSettings,
 ) -> Ways:
     """The ways on from the dead ends among some `pixels` of a skeleton, far enough from its rim."""
@@ -52,7 +52,7 @@ def find_ways(
         probability,
         skeleton,
         pixels,
-        radius,
+        widths,
         ring(skeleton.shape[1]),
         np.float32(settings.threshold),
         settings.bridge,
@@ -67,7 +67,7 @@ def _find_ways(
     probability: np.ndarray,
     skeleton: np.ndarray,
     pixels: np.ndarray,
-    radius: np.ndarray,
+    widths: np.ndarray,
     around: np.ndarray,
     threshold: float,
     budget: float,
@@ -79,19 +79,21 @@ def _find_ways(
     paths, sizes, costs, exits = [0][:0], [0][:0], [0.0][:0], [0][:0]
     best = np.full((2 * reach + 3, 2 * reach + 3), np.inf)
     came_by = np.zeros(best.shape, np.int8)
-    for index, end in enumerate(pixels):
-        if _onward(on, end, -1, around)[0] != 1:
+    for end in pixels:
+        if onward(on, end, -1, around)[0] != 1:
             continue
-        behind = _walk_back(on, end, around, look_back)
+        behind = walk_back(on, end, around, look_back)[-1]
         row, column = divmod(end, width)
         heading = complex(row - behind // width, column - behind % width)
-        if abs(heading) < 2 or _is_within_road(probability, on, end, behind, around, threshold):
+        # A branch that stays within the road is only a bump on its side.
+        is_branch = onward(on, behind, -1, around)[0] > 2
+        if abs(heading) < max(2, is_branch * widths[behind] / 2):
             continue
         rows = slice(row - reach - 1, row + reach + 2)
         columns = slice(column - reach - 1, column + reach + 2)
         near = probability[rows, columns]
         # Thinning drew the end back from the rim of the mask; that stretch is free.
-        limit = budget + ROAD_COST * (6 * radius[index] + 6)
+        limit = budget + ROAD_COST * (3 * widths[end] + 6)
         heading /= abs(heading)
         path, side = _search(
             near, skeleton[rows, columns], heading, threshold, limit, best, came_by
@@ -100,59 +102,13 @@ def _find_ways(
             continue
         path = _straighten(path, near, threshold)
         flat = end + (path[:, 0] - reach - 1) * width + path[:, 1] - reach - 1
-        is_confirmed = side == TO_ROAD and _onward(on, flat[-1], -1, around)[0] == 1
+        is_confirmed = side == TO_ROAD and onward(on, flat[-1], -1, around)[0] == 1
         cost = _gap_cost(path, near, heading, threshold) * (1 if is_confirmed else ONE_SIDED_COST)
         paths.extend(flat)
         sizes.append(len(flat))
         costs.append(cost)
         exits.append(side)
     return np.array(paths), np.array(sizes), np.array(costs), np.array(exits)
-
-
-@njit(nogil=True, cache=True, inline="always")
-def _onward(on: np.ndarray, pixel: int, previous: int, around: np.ndarray) -> tuple[int, int]:
-    """How many ways lead on from a skeleton pixel, and one of them."""
-    count, onward = 0, pixel
-    for side in range(8):
-        other = pixel + around[side]
-        if not on[other] or other == previous:
-            continue
-        if side % 2 == 0 or not (on[pixel + around[side - 1]] or on[pixel + around[side - 7]]):
-            count, onward = count + 1, other
-    return count, onward
-
-
-@njit(nogil=True, cache=True)
-def _walk_back(on: np.ndarray, end: int, around: np.ndarray, steps: int) -> int:
-    previous, pixel = -1, end
-    for _ in range(steps):
-        count, onward = _onward(on, pixel, previous, around)
-        if count != 1:
-            break
-        previous, pixel = pixel, onward
-    return pixel
-
-
-@njit(nogil=True, cache=True)
-def _is_within_road(
-    probability: np.ndarray,
-    on: np.ndarray,
-    end: int,
-    behind: int,
-    around: np.ndarray,
-    threshold: float,
-) -> bool:
-    """Whether a branch from a junction is only a bump on the road's side."""
-    if _onward(on, behind, -1, around)[0] < 3:
-        return False
-    width = probability.shape[1]
-    length = math.hypot(end // width - behind // width, end % width - behind % width)
-    distance = max(int(length / 2), 1)
-    for side in range(8):
-        steps = round(distance / math.hypot(STEPS[side, 0], STEPS[side, 1]))
-        if not probability.ravel()[behind + steps * around[side]] >= threshold:
-            return False
-    return True
 
 
 @njit(nogil=True, cache=True, inline="always")

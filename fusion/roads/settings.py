@@ -33,7 +33,8 @@ class PixelSettings:
 
     @property
     def halo(self) -> int:
-        return self.hole + self.thinning_steps + max(self.max_gap, self.look_back) + 8
+        exact_skeleton = self.hole + self.thinning_steps + self.look_back + 8
+        return exact_skeleton + max(self.max_gap, self.look_back)
 
 
 class RoadSettings(Options):
@@ -65,7 +66,7 @@ class RoadSettings(Options):
             threshold=self.threshold,
             bridge=bridge,
             max_gap=max(max_gap, steps // 2),
-            spur=pixels(self.spur, 8),
+            spur=pixels(self.spur, 6),
             speck=pixels(self.speck, 20),
             hole=min(round(pixels(self.hole, 8)), 100),
             look_back=min(round(pixels(None, 20)), 100),

@@ -84,11 +84,11 @@ def _trace_chunk(
     probability, halo = np.ascontiguousarray(layer[0], np.float32), settings.halo
     mask = (probability >= np.float32(settings.threshold)).view(np.uint8)
     fill_holes(mask, settings.hole)
-    pixels, radius = thin(mask, settings.thinning_steps)
+    pixels, widths = thin(mask, settings.thinning_steps, settings.look_back)
     at = np.column_stack(np.divmod(pixels, mask.shape[1])) - halo
     is_own = ((at >= 0) & (at < tuple(window.shape))).all(axis=1)
-    pixels, radius = pixels[is_own], radius[is_own]
-    ways = find_ways(probability, mask, pixels, radius, settings)
+    pixels = pixels[is_own]
+    ways = find_ways(probability, mask, pixels, widths, settings)
     left, top = (round(offset) - halo for offset in ~grid.transform @ (window.transform @ (0, 0)))
 
     def in_scene(indices: np.ndarray) -> np.ndarray:
@@ -96,6 +96,7 @@ def _trace_chunk(
         return (rows + top) * (grid.width + 1) + columns + left
 
     along = np.nan_to_num(probability.ravel()[pixels], nan=settings.threshold)
+    radius = widths[pixels] / np.float32(2)
     return in_scene(pixels), along, radius, *ways._replace(pixels=in_scene(ways.pixels))
 
 

@@ -9,7 +9,7 @@ from fusion.roads.chains import Chains
 from fusion.roads.settings import PixelSettings
 from fusion.roads.skeleton import Sketch
 
-MERGE_RADII = 1.5
+MERGE_RADII = 1.2
 """Junctions that are closer than this many half widths of the road are one junction."""
 SMOOTHING = 3
 """Each vertex is the mean of so many pixels to either side."""
@@ -91,7 +91,7 @@ def _place_junctions(sketch: Sketch, chains: Chains) -> None:
     np.add.at(matrix, owner, projection)
     np.add.at(pull, owner, projection @ (near - sketch.xy[junctions][owner])[:, :, None])
     shift = np.linalg.solve(matrix, pull)[:, :, 0]
-    shift /= (np.linalg.norm(shift, axis=1) / radius).clip(1)[:, None]
+    shift /= (np.linalg.norm(shift, axis=1) / (0.7 * radius)).clip(1)[:, None]
     sketch.xy[junctions] += shift
 
 
@@ -118,12 +118,11 @@ def _smooth(sketch: Sketch, chains: Chains) -> np.ndarray:
 
 
 def _are_specks(sketch: Sketch, chains: Chains, lengths: np.ndarray, least: float) -> np.ndarray:
-    """Edges of small pieces of network, unless the piece runs from edge to edge of the data."""
+    """Edges of small pieces of network. One that leaves the data need be only half as long."""
     nodes, groups = _groups(chains.ends)
     group = groups[np.searchsorted(nodes, chains.ends[:, 0])]
-    is_small = (np.bincount(group, lengths) < least) & (
-        np.bincount(groups, sketch.is_exit[nodes]) < 2
-    )
+    goes_on = np.bincount(groups, sketch.is_exit[nodes]) > 0
+    is_small = np.bincount(group, lengths) * (1 + goes_on) < least
     return is_small[group] | (lengths == 0)
 
 
