@@ -1,14 +1,14 @@
 """Named sources laid over common scenes."""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 
-import numpy as np
 import xarray as xr
 from odc.geo.geobox import GeoBox
 from odc.geo.geom import Geometry
 
+from sensors.coregister import Shift, measure_shift, native_resolution
 from sensors.errors import InputError
 from sensors.grid import Footprint, Scene, centre_lonlat, find_scenes, reproject
 from sensors.source import Fitted, Source
@@ -20,30 +20,50 @@ class Stack:
     scenes: Sequence[Scene]
     resolution: float
     reference: str
-    """The finest source, and the first among equals. Scenes follow its extent and its pixels."""
+    """The finest source; among equals an optical one, then the first. Scenes follow its pixels."""
     native_resolutions: Mapping[str, float]
+    shifts: Mapping[str, Shift] = field(default_factory=dict)
+    """What was measured for each source but the reference. Layers come with it applied."""
 
     def layer(self, name: str, grid: GeoBox) -> xr.DataArray:
-        source = self.sources[name]
-        return source.layer(grid).assign_attrs(sensor=source.sensor)
+        return self._read(name, self.sources[name].layer, grid)
 
     def features(self, name: str, grid: GeoBox, fitted: Fitted) -> xr.DataArray:
-        source = self.sources[name]
-        return source.features(grid, fitted).assign_attrs(sensor=source.sensor)
+        return self._read(name, lambda on: self.sources[name].features(on, fitted), grid)
+
+    def _read(
+        self, name: str, read: Callable[[GeoBox], xr.DataArray], grid: GeoBox
+    ) -> xr.DataArray:
+        shift = self.shifts.get(name)
+        if shift is None or not shift.applied:
+            return read(grid).assign_attrs(sensor=self.sources[name].sensor)
+        return shift.read(read, grid).assign_attrs(
+            sensor=self.sources[name].sensor,
+            coregistered_to=self.reference,
+            shift_east=shift.east,
+            shift_north=shift.north,
+        )
 
 
 def stack_sources(
-    sources: Mapping[str, Source], *, resolution: float | None = None, area: Geometry | None = None
+    sources: Mapping[str, Source],
+    *,
+    resolution: float | None = None,
+    area: Geometry | None = None,
+    coregister: bool = True,
 ) -> Stack:
     """Find the scenes: the ground of the reference source or, in an `area`, of any source.
 
-    `resolution` is in metres, by default that of the reference source.
+    `resolution` is in metres, by default that of the reference source. With `coregister`, a
+    sample of each source is compared with the reference, and a certain shift is corrected.
     """
     footprints = {name: source.footprints() for name, source in sources.items()}
-    native = {name: float(np.median([f.resolution for f in footprints[name]])) for name in sources}
+    native = {name: native_resolution(footprints[name]) for name in sources}
     leading = [name for name in sources if sources[name].sets_grid] or list(sources)
     finest = min(native[name] for name in leading)
-    reference = next(name for name in leading if native[name] < 1.25 * finest)
+    equals = [name for name in leading if native[name] < 1.25 * finest]
+    # The other sources are moved onto the reference, and labels are mostly drawn on imagery.
+    reference = min(equals, key=lambda name: sources[name].sensor != "optical")
     resolution = resolution or _tidy(native[reference])
     if resolution < native[reference] / 100:
         raise InputError(
@@ -63,7 +83,12 @@ def stack_sources(
                 f"does not overlap {other} ({whereabouts(wanted[0])}). "
                 + source.explain_no_overlap(wanted)
             )
-    return Stack(sources, scenes, resolution, reference, native)
+    shifts = {
+        name: measure_shift(sources[reference], source, resolution=resolution, area=area)
+        for name, source in sources.items()
+        if coregister and name != reference
+    }
+    return Stack(sources, scenes, resolution, reference, native, shifts)
 
 
 def overlaps(footprints: Sequence[Footprint], ground: Sequence[Geometry]) -> bool:

@@ -1,0 +1,159 @@
+"""Measuring how far one source lies from another, and reading it back into place."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass
+from itertools import islice, zip_longest
+from typing import Any
+
+import dask
+import numpy as np
+import xarray as xr
+from affine import Affine
+from odc.geo.geobox import GeoBox
+from odc.geo.geom import Geometry
+from odc.geo.xr import xr_coords
+
+from sensors import matching, tiling
+from sensors.grid import Footprint, Scene, find_scenes, reproject
+from sensors.layer import band_names, band_units
+from sensors.source import Source
+
+TRACE_PIXEL, TRACE_TOLERANCE = 2.5, 5.0
+"""In metres. Traffic that keeps to its side of the road lies up to a lane or two off its middle."""
+_WINDOW, _MAX_WINDOWS = 192, 20
+_MAX_FINE_PIXELS = 4 * 10**6
+_MAX_DATES, _MAX_BANDS = 3, 4
+_VIEWING_GEOMETRY = ("layover", "shadow", "incidence")
+
+
+@dataclass(frozen=True)
+class Shift:
+    """The move, in metres along the scenes' axes, that puts a source on the reference."""
+
+    east: float
+    north: float
+    confidence: float
+    """The share of resamplings of the ground that agree with it; 0 without a match."""
+    applied: bool
+    """Whether the move is both certain and large enough to be made."""
+    verdict: str
+    """`shifted`, `lines up`, or why the measurement is not trusted."""
+    resolution: float
+    """The pixel size in metres at which the sources were compared."""
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def __str__(self) -> str:
+        if not self.confidence:
+            return f"not measured: {self.verdict}"
+        move = f"{self.east:+.1f} m east, {self.north:+.1f} m north"
+        outcome = "corrected" if self.applied else f"left alone: {self.verdict}"
+        return f"{move} (confidence {self.confidence:.2f}), {outcome}"
+
+    def read(self, read: Callable[[GeoBox], xr.DataArray], grid: GeoBox) -> xr.DataArray:
+        """`read(grid)`, moved if `applied`. The grid moves instead, so pixels resample once."""
+        if not self.applied:
+            return read(grid)
+        back = Affine.translation(-self.east, -self.north) @ grid.transform
+        layer = read(GeoBox(grid.shape, back, grid.crs))
+        return layer.assign_coords(xr_coords(grid, dims=("y", "x")))
+
+
+def measure_shift(
+    reference: Source,
+    moving: Source,
+    *,
+    resolution: float | None = None,
+    area: Geometry | None = None,
+) -> Shift:
+    """Compare two sources on a bounded sample of their common ground, in `area` if given.
+
+    They are compared at the pixel size of the coarser one, or at `resolution` if that is coarser.
+    """
+    sources = reference, moving
+    fixed, loose = (source.footprints() for source in sources)
+    sizes = [
+        max(native_resolution(footprints), 0 if source.sets_grid else TRACE_PIXEL)
+        for source, footprints in zip(sources, (fixed, loose), strict=True)
+    ]
+    pixel = max(*sizes, resolution or 0)
+    outlines = [footprint.outline for footprint in loose]
+    if area is not None:
+        outlines = [reproject(outline, area.crs) & area for outline in outlines]
+    scenes = find_scenes(fixed, pixel, within=outlines)
+
+    # A much finer source costs more to read, so it gets fewer and smaller windows.
+    affordable = _MAX_FINE_PIXELS * (min(sizes) / pixel) ** 2
+    side = _WINDOW if affordable >= 4 * _WINDOW**2 else _WINDOW // 2
+    count = int(np.clip(affordable // side**2, 2, _MAX_WINDOWS))
+    windows = _spread_windows(scenes, side)
+    surfaces = _compare(reference, moving, list(islice(windows, count)))
+    if len(surfaces) < count:
+        surfaces += _compare(reference, moving, list(islice(windows, count - len(surfaces))))
+
+    match = matching.find_match(surfaces)
+    down, right = match.offset
+    east, north = round(-right * pixel, 3) + 0.0, round(down * pixel, 3) + 0.0
+    tolerance = pixel if reference.sets_grid and moving.sets_grid else max(pixel, TRACE_TOLERANCE)
+    lines_up = match.confidence >= matching.MIN_CONFIDENCE and math.hypot(east, north) < tolerance
+    verdict = "lines up" if lines_up else match.doubt or "shifted"
+    return Shift(east, north, match.confidence, verdict == "shifted", verdict, round(pixel, 4))
+
+
+def native_resolution(footprints: list[Footprint]) -> float:
+    return float(np.median([footprint.resolution for footprint in footprints]))
+
+
+def _spread_windows(scenes: list[Scene], side: int) -> Iterator[GeoBox]:
+    """Windows that do not overlap, from each scene in turn, in an order that is always the same."""
+    random = np.random.default_rng(0)
+
+    def windows_of(scene: Scene) -> Iterator[GeoBox]:
+        rows, columns = (matching.even_slices(length, side) for length in scene.grid.shape)
+        total = len(rows) * len(columns)
+        for index in random.choice(total, min(total, 1000), replace=False):
+            window = scene.grid[rows[index // len(columns)], columns[index % len(columns)]]
+            covered = window.extent.geom.intersection(scene.outline.geom).area
+            if min(window.shape) >= matching.CELL // 2 and covered > window.extent.area / 4:
+                yield window
+
+    turns = zip_longest(*(windows_of(scenes[i]) for i in random.permutation(len(scenes))))
+    return (window for turn in turns for window in turn if window is not None)
+
+
+def _compare(reference: Source, moving: Source, windows: list[GeoBox]) -> list[np.ndarray]:
+    """The correlation surfaces of each window in which both sources show something."""
+    correlate = dask.delayed(matching.correlate, name=tiling.unique_name("correlate"))
+    tasks = [correlate(_edges(reference, window), _edges(moving, window)) for window in windows]
+    return [cells for cells in dask.compute(*tasks) if len(cells)]
+
+
+def _edges(source: Source, window: GeoBox) -> Any:
+    """The lazy `edge_directions` of a source, from a few dates spread over a series."""
+    layer = source.layer(window)
+    dates = layer.data if "time" in layer.dims else layer.data[None]
+    if len(dates) > _MAX_DATES:
+        dates = dates[np.linspace(0, len(dates) - 1, _MAX_DATES).round().astype(int)]
+    names, units = band_names(layer), band_units(layer)
+    bands = [
+        index
+        for index, name in enumerate(names)
+        if name not in _VIEWING_GEOMETRY and not name.endswith(("_cos2", "_sin2"))
+    ]
+    return dask.delayed(_describe)(dates, bands, [units[index] for index in bands])
+
+
+def _describe(dates: np.ndarray, bands: list[int], units: list[str]) -> np.ndarray:
+    pixels = dates[:, bands]
+    for band, unit in enumerate(units):
+        if unit in ("power", "amplitude"):
+            pixels[:, band] = np.log(np.where(pixels[:, band] > 0, pixels[:, band], np.nan))
+        elif unit in ("count", "s"):
+            pixels[:, band] = np.log1p(pixels[:, band])
+    if len(bands) > _MAX_BANDS and len(set(units)) == 1:
+        # A spectrum is averaged into a few broad bands, which are also less noisy.
+        groups = np.array_split(np.ma.masked_invalid(pixels), _MAX_BANDS, axis=1)
+        pixels = np.stack([np.ma.filled(group.mean(axis=1), np.nan) for group in groups], axis=1)
+    return matching.edge_directions(pixels.reshape(-1, *pixels.shape[-2:]).astype(np.float32))
