@@ -5,10 +5,19 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from sensors.sar.adapter import Sar
+    from sensors.sar.archive import select_scenes
+    from sensors.sar.speckle import despeckle, estimate_looks
+    from sensors.sar.speckle_file import despeckle_file
 
 # Loaded on first use: importing xarray and dask takes as long as filtering a large file.
-_MODULES = {"Sar": "adapter"}
-__all__ = ["Sar"]
+_MODULES = {
+    "Sar": "adapter",
+    "despeckle": "speckle",
+    "despeckle_file": "speckle_file",
+    "estimate_looks": "speckle",
+    "select_scenes": "archive",
+}
+__all__ = ["Sar", "despeckle", "despeckle_file", "estimate_looks", "select_scenes"]
 
 
 def __getattr__(name: str) -> Any:

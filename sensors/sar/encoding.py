@@ -61,7 +61,7 @@ class Encoding:
         return replace(encoding, nodata=nodata) if counts_decibels else encoding
 
     def power(self, stored: np.ndarray) -> np.ndarray:
-        """Stored `(band, y, x)` numbers as float32 power with NaN where missing, in place if so."""
+        """Stored `(band, y, x)` numbers as power with NaN where missing. It may reuse them."""
         scale = self.scale or "power"
         values = self._values(stored)
         lowest = np.fmin.reduce(values, axis=None)
@@ -105,7 +105,8 @@ class Encoding:
 
 
 def has_mask(raster: DatasetReader) -> bool:
-    return MaskFlags.per_dataset in raster.mask_flag_enums[0]
+    flags = raster.mask_flag_enums[0]
+    return MaskFlags.per_dataset in flags and (MaskFlags.alpha not in flags or raster.count == 2)
 
 
 def is_complex(raster: DatasetReader) -> bool:
@@ -118,8 +119,8 @@ def _settle(
     """The scale of one band. The user overrules the file only where its values do so too."""
     if given and stated and given != stated and not contradiction(values, stated):
         raise InputError(
-            f"{path} says by its name or tags that it is in {stated}, but the scale given is "
-            f"{given}. Leave the scale out, or correct the file's name or tags."
+            f"{path} says that it is in {stated}, but the scale given is "
+            f"{given}. Leave the scale out, or correct the file's metadata."
         )
     scale = given or stated or ("dB" if are_decibels(values) else None)
     if scale is None and values.size:

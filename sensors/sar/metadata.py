@@ -8,10 +8,12 @@ from pathlib import Path
 from typing import Any, Literal
 
 from rasterio import DatasetReader
+from rasterio.enums import ColorInterp
 
 from sensors.sar.scales import Scale
 
 Pass = Literal["ascending", "descending"]
+FLATTENED = "gamma0 flattened"
 
 _SCALE_WORDS: dict[Scale, str] = {
     "dB": "db|decibels?",
@@ -21,6 +23,10 @@ _SCALE_WORDS: dict[Scale, str] = {
 _SCALE_TAGS = ("units", "unit", "scale", "output_backscatter_expression_convention")
 _CALIBRATION_TAGS = ("calibration", "output_backscatter_normalization_convention")
 _TIME_TAGS = ("datetime", "acquisition_start_time", "zero_doppler_start_time")
+_ANCILLARY = re.compile(
+    r"(?<![a-z\d])(dem|area|rgb|ratio|alpha|(data|ls)?mask|ls_map|inc(_map|_geo)?|angle|shadow)$"
+    r"|incidence|layover|scatteringarea"
+)
 _HYP3_NAME = re.compile(r"_RTC\d\d_[A-Z]_([gs])([pad])[a-z]{4}_")
 _HYP3_SCALES: dict[str, Scale] = {"p": "power", "a": "amplitude", "d": "dB"}
 _PYROSAR_NAME = re.compile(r"\w{4}_\w{4}_([AD])_\d{8}T\d{6}_")
@@ -37,8 +43,10 @@ class Metadata:
     def __init__(self, raster: DatasetReader) -> None:
         self.path = Path(raster.name.partition("?")[0] if "://" in raster.name else raster.name)
         self.descriptions = [text or "" for text in raster.descriptions]
+        self.colours = raster.colorinterp
         self.units = [text or "" for text in raster.units]
-        self.tags = _plain_keys(raster.tags())
+        self.own_tags = raster.tags()
+        self.tags = _plain_keys(self.own_tags)
         self.band_tags = [self.tags | _plain_keys(raster.tags(band)) for band in raster.indexes]
         self.hyp3 = _HYP3_NAME.search(self.path.name)
         self.pyrosar = _PYROSAR_NAME.match(self.path.name)
@@ -46,6 +54,15 @@ class Metadata:
         self.earth_engine = _json_object(side_file.read_bytes() if side_file.is_file() else "")
         collect = _json_object(self.tags.get("tifftag_imagedescription", "")).get("collect", {})
         self.capella = collect.get("image", {})
+
+    def backscatter_bands(self) -> list[int]:
+        """Those with a polarisation or, if there are none, all but angles and masks."""
+        bands = list(range(1, len(self.descriptions) + 1))
+        # GDAL marks any fourth 8-bit band as alpha, so only a second one is believed.
+        if self.colours[1:] == (ColorInterp.alpha,):
+            return [1]
+        plain = [band for band in bands if not is_ancillary(self.descriptions[band - 1])] or bands
+        return list(filter(self.polarisation, plain)) or plain
 
     def polarisation(self, band: int) -> str | None:
         tags = self.band_tags[band - 1]
@@ -58,14 +75,15 @@ class Metadata:
     def scale(self, band: int) -> Scale | None:
         tags = self.band_tags[band - 1]
         texts = [self.units[band - 1], *(tags.get(key, "") for key in _SCALE_TAGS)]
-        for text in [*texts, self.descriptions[band - 1], self.path.stem]:
+        for text in [*texts, self.descriptions[band - 1]]:
             for scale, words in _SCALE_WORDS.items():
                 if _words(words, text):
                     return scale
+        # A name counts only where it follows a provider's convention.
         if self.hyp3:
             return _HYP3_SCALES[self.hyp3[2]]
         if self.pyrosar:
-            return "power"  # It adds `_db` to the name of anything else.
+            return "dB" if _words("db", self.path.stem) else "power"
         if "scale_factor" in self.capella:
             return "amplitude"
         return _EARTH_ENGINE_SCALES.get(self._earth_engine_collection)
@@ -83,9 +101,10 @@ class Metadata:
         texts += [self.capella.get("radiometry", ""), self.descriptions[band - 1], self.path.stem]
         for text in texts:
             if found := _words("(sigma|gamma|beta)[ _-]?(?:0|nought|naught)", text):
-                return f"{found[0]}0"
+                is_flattened = found[0] == "gamma" and _words("rtc", self.path.stem)
+                return FLATTENED if is_flattened else f"{found[0]}0"
         if self.hyp3:
-            return {"g": "gamma0", "s": "sigma0"}[self.hyp3[1]]
+            return {"g": FLATTENED, "s": "sigma0"}[self.hyp3[1]]
         return "sigma0" if self._earth_engine_collection in _EARTH_ENGINE_SCALES else None
 
     def time(self) -> datetime | None:
@@ -120,6 +139,11 @@ class Metadata:
             int(orbit) if orbit.isdigit() else timed_orbit,
         )
 
+    def lasting_tags(self) -> dict[str, str]:
+        """The file's tags that still hold once its gain is applied and its pixels are filtered."""
+        stale = {"tifftag_imagedescription"} if self.capella else set()
+        return {key: text for key, text in self.own_tags.items() if key.lower() not in stale}
+
     def _sentinel1_track(self) -> tuple[Pass | None, int | None]:
         """Many providers keep only the satellite and the time, which fix the track."""
         satellites, time = _words("s1[ab]", self._names), self.time()
@@ -135,6 +159,11 @@ class Metadata:
     @property
     def _earth_engine_collection(self) -> str:
         return Path(str(self.earth_engine.get("system:id", ""))).parent.name
+
+
+def is_ancillary(name: str) -> bool:
+    """Whether a file or band is named as the masks, heights and angles beside backscatter are."""
+    return bool(_ANCILLARY.search(name.lower()))
 
 
 def _words(pattern: str, text: str) -> list[str]:

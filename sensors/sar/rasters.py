@@ -1,32 +1,25 @@
 """Ready-made backscatter and complex rasters on a map grid, as acquisitions in power."""
 
-import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import partial
-from pathlib import Path
+from typing import Any
 
 import dask.array as da
 import numpy as np
 import xarray as xr
 from odc.geo.geobox import GeoBox
-from rasterio.enums import ColorInterp
 
 from sensors.errors import InputError
+from sensors.gdal import open_raster
 from sensors.layer import as_layer
-from sensors.raster import RasterFile, mosaic, open_raster
+from sensors.raster import RasterFile, mosaic
 from sensors.sar.encoding import Encoding, has_mask, is_complex
 from sensors.sar.metadata import Metadata, Pass
 from sensors.sar.scales import Scale
 from sensors.series import Acquisition
-
-_ANCILLARY = re.compile(
-    r"(?<![a-z\d])(dem|area|rgb|(data|ls)?_?mask|ls_map|inc(_map|_geo)?|angle)$"
-    r"|incidence|layover|scatteringarea|ratio$"
-)
-"""The names of what providers deliver beside the backscatter."""
 
 
 @dataclass(frozen=True)
@@ -42,53 +35,85 @@ class Backscatter(RasterFile):
         return self.encoding.power(stored)
 
 
-def open_backscatter(
-    path: str,
+def open_rasters(
+    paths: Sequence[str],
     *,
-    crs: str | None = None,
-    scale: Scale | None = None,
-    nodata: float | None = None,
     calibration: str | None = None,
-    bands: Sequence[int] | None = None,
     polarisations: Sequence[str] | None = None,
-) -> Backscatter | None:
-    """One file, or None if it has none of the `polarisations`."""
+    **options: Any,
+) -> list[Backscatter]:
+    """The files that hold the `calibration` and some of the `polarisations`, or do not say."""
+    files, found = [], []
+    for path in paths:
+        if path.lower().endswith(".zip"):
+            raise InputError(f"{path} is not a radar product. If it holds GeoTIFFs, unzip it.")
+        file, contents = _open(path, calibration, polarisations, **options)
+        files += [file] if file else []
+        found += contents
+    if not files:
+        wanted = " ".join(filter(None, (", ".join(polarisations or ()), calibration)))
+        raise InputError(
+            f"{paths[0]} and any files beside it hold {', '.join(dict.fromkeys(found))}; expected "
+            f"{wanted}. Check `polarisations` and `calibration`: ready-made rasters cannot be "
+            "calibrated again."
+        )
+    present = list(dict.fromkeys(name for file in files for name in file.names))
+    check_polarisations(files[0].path, present, polarisations or ())
+    return files
+
+
+def check_polarisations(path: str, present: Sequence[str], wanted: Sequence[str]) -> None:
+    if not set(wanted) <= set(present):
+        raise InputError(
+            f"{path} has {', '.join(present)}; expected {', '.join(wanted)}. Check `polarisations`."
+        )
+
+
+def _open(
+    path: str,
+    calibration: str | None,
+    polarisations: Sequence[str] | None,
+    *,
+    crs: str | None,
+    scale: Scale | None,
+    nodata: float | None,
+    bands: Sequence[int] | None,
+) -> tuple[Backscatter | None, list[str]]:
+    """One file, unless none of its bands is wanted, and what its bands hold."""
     file = RasterFile.open(path, crs=crs)
     with open_raster(path) as raster:
         metadata = Metadata(raster)
-        chosen = _choose_bands(file, metadata, bands, polarisations)
-        if not chosen:
-            return None
-        numbers = tuple(chosen.values())
-        encoding = Encoding.of(raster, numbers, scale=scale, nodata=nodata)
-        file = replace(file, bands=numbers, names=tuple(chosen), nodata=None)
-        file = replace(file, has_mask=has_mask(raster))
-        stated = {metadata.calibration(band) for band in numbers} - {None}
-        if is_complex(raster) and not stated and metadata.gain == 1:
-            stated = {calibration or "uncalibrated"}
-    kinds = {str(kind).split()[0] for kind in stated | {calibration} if kind}
-    if len(kinds) > 1:
-        raise InputError(
-            f"{path} holds {' and '.join(sorted(map(str, stated)))}; expected only "
-            f"{calibration or 'one of them'}. A ready-made raster cannot be calibrated again: "
-            "leave `calibration` out, or choose other files or `bands`."
+        names = _name_bands(file, metadata, bands, polarisations)
+        kinds = {band: metadata.calibration(band) or calibration for band in names}
+        contents = [f"{names[band]} {kinds[band] or ''}".strip() for band in names]
+        chosen = tuple(
+            band
+            for band, name in names.items()
+            if name in (polarisations or [name]) and str(kinds[band]).startswith(calibration or "")
         )
+        if not chosen:
+            return None, contents
+        if len({names[b] for b in chosen}) < len(chosen) or len({kinds[b] for b in chosen}) > 1:
+            raise InputError(
+                f"{path} has the bands {', '.join(contents)}; expected each polarisation once, in "
+                "one calibration. Choose some with `bands`, or write one file for each date."
+            )
+        encoding = Encoding.of(raster, chosen, scale=scale, nodata=nodata)
+        is_raw = is_complex(raster) and metadata.gain == 1
+        file = replace(file, bands=chosen, nodata=None, has_mask=has_mask(raster))
     return Backscatter(
-        **vars(file),
+        **vars(file) | {"names": tuple(names[band] for band in chosen)},
         encoding=encoding,
-        calibration=next(iter(stated), calibration),
+        calibration=kinds[chosen[0]] or ("uncalibrated" if is_raw else None),
         time=metadata.time(),
         track=metadata.track(),
-    )
+    ), contents
 
 
-def without_ancillary(paths: Sequence[str]) -> list[str]:
-    """Leave out the masks, heights and angles that lie beside backscatter in a folder."""
-    return [path for path in paths if not _ANCILLARY.search(Path(path).stem.lower())] or [*paths]
-
-
-def group_acquisitions(files: Sequence[Backscatter]) -> list[Acquisition]:
-    """Join the tiles and polarisations of each time."""
+def group_acquisitions(
+    files: Sequence[Backscatter], order: Sequence[str] | None = None
+) -> list[Acquisition]:
+    """Join the tiles and polarisations of each time, with bands in this or the usual `order`."""
     _check_same(files, lambda file: file.encoding.scale, "scales")
     _check_same(files, lambda file: file.calibration or "an unstated calibration", "calibrations")
     groups = defaultdict(list)
@@ -98,46 +123,37 @@ def group_acquisitions(files: Sequence[Backscatter]) -> list[Acquisition]:
     for (time, track), members in groups.items():
         _check_distinct(members)
         footprints = list({file.grid: file.footprint for file in members}.values())
-        read = partial(_read, _by_bands(members))
+        read = partial(_read, _by_bands(members), order)
         acquisitions.append(Acquisition(members[0].path, footprints, read, time, *track))
     return acquisitions
 
 
-def usual_order(names: Sequence[str]) -> list[str]:
+def _usual_order(names: Sequence[str]) -> list[str]:
     """VV before VH, and HH, HV, VH, VV for the full set. Other names keep their order."""
     order = ["HH", "HV", "VH", "VV"] if "HH" in names else ["VV", "VH", "HV"]
     return sorted(names, key=lambda name: order.index(name) if name in order else len(order))
 
 
-def _choose_bands(
+def _name_bands(
     file: RasterFile,
     metadata: Metadata,
     numbers: Sequence[int] | None,
     polarisations: Sequence[str] | None,
-) -> dict[str, int]:
-    """The number of each band in use, by name."""
+) -> dict[int, str]:
     if numbers and not set(numbers) <= set(file.bands):
         raise InputError(
             f"{file.path} has bands 1 to {len(file.bands)}, but `bands` is {list(numbers)}. "
             "Check `bands` and the file."
         )
-    numbers = numbers or [
-        band for band in file.bands if file.colours[band - 1] != ColorInterp.alpha or band > 2
-    ]
-    stated = [(name, band) for band in numbers if (name := metadata.polarisation(band))]
-    if len(dict(stated)) < len(stated):
-        raise InputError(
-            f"{file.path} has bands {', '.join(file.names)}; expected each polarisation once. "
-            "Choose some with `bands`, or write one file for each date."
-        )
-    if stated:
-        return {name: band for name, band in stated if name in (polarisations or [name])}
-    if polarisations and len(polarisations) != len(numbers):
+    numbers = numbers or metadata.backscatter_bands()
+    if not polarisations or any(map(metadata.polarisation, numbers)):
+        return {band: metadata.polarisation(band) or f"band{band}" for band in numbers}
+    if len(polarisations) != len(numbers):
         raise InputError(
             f"{file.path} has {len(numbers)} bands without a polarisation, but `polarisations` "
             f"names {len(polarisations)}. Name them all in order, or choose some with `bands`."
         )
-    return dict(zip(polarisations or [f"band{band}" for band in numbers], numbers, strict=True))
+    return dict(zip(numbers, polarisations, strict=True))
 
 
 def _by_bands(files: Sequence[Backscatter]) -> dict[tuple[str, ...], list[Backscatter]]:
@@ -153,12 +169,13 @@ def _by_bands(files: Sequence[Backscatter]) -> dict[tuple[str, ...], list[Backsc
     return dict(mosaics)
 
 
-def _read(mosaics: dict[tuple[str, ...], list[Backscatter]], grid: GeoBox) -> xr.DataArray:
+def _read(
+    mosaics: dict[tuple[str, ...], list[Backscatter]], order: Sequence[str] | None, grid: GeoBox
+) -> xr.DataArray:
     parts = [mosaic(files, grid, names, "power") for names, files in mosaics.items()]
     names = [name for key in mosaics for name in key]
     layer = as_layer(da.concatenate([part.data for part in parts]), grid, names, "power")
-    if usual_order(names) != names:
-        layer = layer.sel(band=usual_order(names))
+    layer = layer.sel(band=sorted(names, key=order.index) if order else _usual_order(names))
     calibration = next(iter(mosaics.values()))[0].calibration
     return layer.chunk(band=-1).assign_attrs({"calibration": calibration} if calibration else {})
 
