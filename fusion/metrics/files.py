@@ -6,11 +6,11 @@ from typing import Annotated, Literal
 import geopandas as gpd
 import shapely
 from odc.geo import CRS
-from odc.geo.geom import Geometry, box
+from odc.geo.geom import Geometry
 from pydantic import Field
 
 from fusion.metrics import spacenet
-from fusion.metrics.lines import score_lines
+from fusion.metrics.lines import bounding_box, score_lines
 from fusion.metrics.pixels import score_pixels
 from fusion.roads.extract import AS_DRAWN, extract_roads, trace_mask
 from fusion.roads.files import stored_settings
@@ -88,6 +88,7 @@ def score(
 
     wanted = None if area is None else read_area(area, crs=crs)
     scores: dict[str, float] = {}
+    known: Geometry | None
     if truth.kind == "raster":
         classes = {"positive": positive, "ignore": ignore}
         labels = parse_options(Labels, {"path": truth.files, "crs": crs} | classes, "score")
@@ -102,10 +103,15 @@ def score(
     else:
         proposed_lines, _ = _read_lines(proposal, images)
 
-    _check_near(true_lines, proposed_lines, truth, proposal)
-    ground = _common_ground(known, wanted, true_lines)
+    # A poor result may well lie far from the true roads, but not far from the labelled ground.
+    place = known or (bounding_box(true_lines) if len(true_lines) else None)
+    if place and len(proposed_lines):
+        _check_near(place, bounding_box(proposed_lines), truth.path[0], proposal.path[0])
+    if place and wanted:
+        _check_near(place, wanted, truth.path[0], f"The area {area}")
+    ground = known & reproject(wanted, known.crs) if known and wanted else known or wanted
     if ground is not None and ground.is_empty:
-        raise InputError(f"The area {area} lies outside {truth.path[0]}. Check its position.")
+        raise InputError(f"The area {area} has no ground that {truth.path[0]} labels. Check both.")
     if truth.kind == proposal.kind == "raster":
         stored = {"threshold": threshold or source.tag(THRESHOLD_TAG) or 0.5}
         cut = parse_options(_Numbers, numbers | stored, proposal.files[0]).threshold or 0.5
@@ -152,31 +158,11 @@ def _read_lines(side: _Side, images: AnyPaths | None) -> tuple[gpd.GeoDataFrame,
     return lines, Geometry(shapely.union_all(shapely.buffer(outlines, 0.1)), CRS(lines.crs))
 
 
-def _common_ground(
-    known: Geometry | None, wanted: Geometry | None, truth: gpd.GeoDataFrame
-) -> Geometry | None:
-    if wanted is None:
-        return known
-    if known is not None:
-        return known & reproject(wanted, known.crs)
-    is_apart = len(truth) and _distance(truth, wanted) > FAR_APART
-    return Geometry(shapely.Polygon(), wanted.crs) if is_apart else wanted
-
-
-def _check_near(
-    true_lines: gpd.GeoDataFrame, proposed_lines: gpd.GeoDataFrame, truth: _Side, proposal: _Side
-) -> None:
-    if true_lines.empty or proposed_lines.empty:
-        return
-    distance = _distance(true_lines, box(*proposed_lines.total_bounds, CRS(proposed_lines.crs)))
+def _check_near(truth: Geometry, other: Geometry, truth_name: str, other_name: str) -> None:
+    moved = reproject(other, truth.crs).geom
+    distance = float("inf") if moved.is_empty else moved.distance(truth.geom)
     if distance > FAR_APART:
         raise InputError(
-            f"{proposal.path[0]} lies {distance / 1000:,.0f} km from {truth.path[0]}; expected the "
-            "same ground. Check the files, their CRS and the order of their axes."
+            f"{other_name} lies {distance / 1000:,.0f} km from {truth_name}; expected the same "
+            "ground. Check the files, their CRS and the order of their axes."
         )
-
-
-def _distance(lines: gpd.GeoDataFrame, outline: Geometry) -> float:
-    """Metres from the lines' bounding box to an outline."""
-    moved = reproject(outline, CRS(lines.crs)).geom
-    return float("inf") if moved.is_empty else moved.distance(shapely.box(*lines.total_bounds))

@@ -4,7 +4,7 @@ import geopandas as gpd
 import numpy as np
 import shapely
 from odc.geo import CRS
-from odc.geo.geom import Geometry, box
+from odc.geo.geom import Geometry
 
 from fusion.metrics.apls import apls, apls_sat2graph
 from fusion.metrics.network import Network
@@ -32,7 +32,7 @@ def score_lines(
     if not (0 < snap < np.inf and 0 < buffer < np.inf):
         raise InputError(f"snap is {snap} and buffer is {buffer}. Give both in metres, above 0.")
     placed = [table for table in (truth, proposal) if len(table) and table.crs]
-    crs = metric_crs([box(*placed[0].total_bounds, CRS(placed[0].crs))]) if placed else None
+    crs = metric_crs([bounding_box(placed[0])]) if placed else None
     true, proposed = (Network(as_graph(_clip(table, area, crs))) for table in (truth, proposal))
 
     found = _length_near(true.lines, proposed.lines, buffer)
@@ -56,6 +56,10 @@ def score_lines(
     # Rounding keeps the noise of summing from showing as 1.0000000002.
     scores = {name: round(value, 6) for name, value in scores.items()}
     return scores | {"snap": float(snap), "buffer": float(buffer)}
+
+
+def bounding_box(features: gpd.GeoDataFrame) -> Geometry:
+    return Geometry(shapely.box(*features.total_bounds), CRS(features.crs))
 
 
 def _clip(lines: gpd.GeoDataFrame, area: Geometry | None, crs: CRS | None) -> gpd.GeoDataFrame:
@@ -84,9 +88,8 @@ def _length_near(lines: np.ndarray, others: np.ndarray, buffer: float) -> float:
     lengths = np.abs(stop - start)
     # In each segment's own frame, it runs along the real axis from 0 to its length.
     turn = (lengths / (stop - start))[index]
-    enters, leaves = _crossing(
-        *((end[near] - start[index]) * turn for end in (first, last)), buffer
-    )
+    first, last = ((end[near] - start[index]) * turn for end in (first, last))
+    enters, leaves = _crossing(first, last, buffer)
     # Laid end to end, the stretches of all segments are united in one sweep.
     before = (np.cumsum(lengths) - lengths)[index]
     enters, leaves = (before + at.clip(0, lengths[index]) for at in (enters, leaves))

@@ -90,7 +90,7 @@ class Network:
         ends = np.array([self.u[sources.edge], self.v[sources.edge]])
         nodes, row = np.unique(ends, return_inverse=True)
         table = dijkstra(self.matrix, indices=nodes, limit=limit).astype(np.float32)
-        return np.ascontiguousarray(self._by_either_end(table, *row, sources).T)
+        return np.ascontiguousarray(self._by_either_end(table, row[0], row[1], sources).T)
 
     def distances(self, sources: Places, targets: Places, reach: np.ndarray) -> np.ndarray:
         """Metres along the roads as `(target, source)`, given the sources' `reach`."""

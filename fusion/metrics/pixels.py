@@ -45,7 +45,7 @@ def score_pixels(
             counts += np.sum(tiling.collect(count, truth, predicted, halo=SLACK), axis=0)
     finally:
         _chunk.cache_clear()
-    true, found, both, true_near_found, found_near_true = counts
+    true, found, both, true_near_found, found_near_true = counts.tolist()
     precision, recall = ratio(both, found), ratio(both, true)
     relaxed_precision, relaxed_recall = ratio(found_near_true, found), ratio(true_near_found, true)
     return {
@@ -100,7 +100,8 @@ class _LayerAsFile(RasterFile):
         )
 
     def read_window(self, rows: slice, columns: slice) -> np.ndarray:
-        down, across = map(_pieces, (rows, columns), self.pixels.chunksize[1:])
+        height, width = map(int, self.pixels.chunksize[1:])
+        down, across = _pieces(rows, height), _pieces(columns, width)
         return np.block([[_chunk(self, i, j)[:, y, x] for j, x in across] for i, y in down])
 
 

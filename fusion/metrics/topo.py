@@ -48,7 +48,7 @@ def topo(truth: Network, proposal: Network) -> tuple[float, float]:
     for batch in batches(len(paired), max(truth.node_count, proposal.node_count)):
         walks = holes.within_walk(starts[paired[batch]]), marbles.within_walk(twins[batch])
         for rows, columns in zip(*walks, strict=True):
-            matches = np.count_nonzero(maximum_bipartite_matching(fits[rows][:, columns]) >= 0)
+            matches = (maximum_bipartite_matching(fits[rows][:, columns]) >= 0).sum()
             local.append((ratio(matches, len(columns)), ratio(matches, len(rows))))
     precision, recall = np.array(local).T
     survives = _survivors(proposal, twins, precision)

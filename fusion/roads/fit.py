@@ -19,7 +19,7 @@ from sensors.grid import Footprint
 from sensors.layer import as_layer, grid_of
 
 THRESHOLDS = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.65)
-BRIDGES = (0, 10, 20, 35, 55)
+BRIDGES = (0, 10, 20, 35, 55, 80)
 """In metres; like the defaults, they grow with coarse pixels."""
 PREFERRED = (THRESHOLDS.index(DEFAULTS.threshold), BRIDGES.index(20))
 LEAST_GAIN = 0.002

@@ -54,7 +54,7 @@ def find_ways(
         pixels,
         widths,
         ring(skeleton.shape[1]),
-        np.float32(settings.threshold),
+        float(np.float32(settings.threshold)),  # Rounded as it was for the mask.
         settings.bridge,
         settings.max_gap,
         settings.look_back,

@@ -45,7 +45,7 @@ class RoadSettings(Options):
     bridge: Metres | None = None
     """The longest straight gap to close with no evidence; evidence stretches it. 0 closes none."""
     max_gap: Metres | None = None
-    """The longest gap to close, whatever the evidence."""
+    """The furthest that a dead end is carried on, whatever the evidence."""
     spur: Metres | None = None
     """Dead ends that stick out of a road by less than this are cut."""
     speck: Metres | None = None
@@ -60,12 +60,15 @@ class RoadSettings(Options):
             return metres / resolution
 
         bridge, steps = pixels(self.bridge, 20), min(math.ceil(pixels(None, 60)), 250)
+        max_gap = pixels(self.max_gap, 120)
+        if self.max_gap is None:
+            # Even without bridging, an end is carried through the mask to the edge of the data.
+            max_gap = max(max_gap, 1.5 * bridge) if bridge else steps / 2
         # The caps bound the halo, and with it the memory, on very fine grids.
-        max_gap = min(round(pixels(self.max_gap, 100)), 400) if bridge else steps // 2
         return PixelSettings(
             threshold=self.threshold,
             bridge=bridge,
-            max_gap=max(max_gap, steps // 2),
+            max_gap=min(round(max_gap), 400),
             spur=pixels(self.spur, 6),
             speck=pixels(self.speck, 20),
             hole=min(round(pixels(self.hole, 8)), 100),

@@ -158,7 +158,7 @@ def test_bad_input_is_refused(tmp_path):
     for arguments, options, message in [
         ((road, tmp_path / "far.gpkg"), {}, "50 km from"),
         ((road, tmp_path / "points.gpkg"), {}, "only Point"),
-        ((road, road), {"area": (0, 0, 1, 1)}, "lies outside"),
+        ((road, road), {"area": (0, 0, 1, 1)}, "The area .* km from"),
         ((road, road), {"snap": 0}, "snap is 0"),
         ((road, tmp_path), {}, "one kind"),
         ((road, table), {}, "--images"),
