@@ -25,7 +25,8 @@ def write_lidar(town: Town, folder: Path, rng: np.random.Generator) -> None:
         header.scales = np.full(3, 0.01)
         header.offsets = np.array([*town.grid.transform @ (0, 0), 0])
         header.add_crs(pyproj.CRS(CRS))
-        fields = _returns(town, *_pulses(town, window, rng), gains, rng)
+        rows, columns = _pulses(town, window, rng)
+        fields = _returns(town, rows, columns, gains, rng)
         points = laspy.ScaleAwarePointRecord.zeros(len(fields["x"]), header=header)
         tile = laspy.LasData(header, points)
         for name, values in fields.items():
@@ -77,10 +78,10 @@ def _returns(
     line = (rows / (SWATH_METRES * DETAIL)).astype(int)
     reflectance = np.array([look.reflectance(_LASER_NM) for look in LOOKS])[material]
     energy = reflectance * town.tone.take(cells) * gains[line] / counts
-    x, y = town.grid.transform @ (columns, rows)
+    west, north = town.grid.transform @ (0, 0)
     return {
-        "x": x,
-        "y": y,
+        "x": west + columns / DETAIL,
+        "y": north - rows / DETAIL,
         "z": z,
         "intensity": (4000 * energy * rng.uniform(0.88, 1.12, len(z))).astype(np.uint16),
         "return_number": order,

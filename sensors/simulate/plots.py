@@ -28,14 +28,16 @@ class Patch:
 
 def fill_blocks(plan: Plan, rng: np.random.Generator) -> list[Patch]:
     verges = plan.roads.buffer(plan.roads["width"] / 2 + 3, cap_style="square")
-    free = plan.ground.buffer(-1) - shapely.union_all([*verges, plan.river.buffer(9)])
+    streets = shapely.union_all(verges)
+    shapely.prepare(streets)
+    free = plan.ground.buffer(-1) - streets - plan.river.buffer(9)
     blocks = [block for block in shapely.get_parts(free) if block.area > 500]
     offsets = shapely.get_coordinates(shapely.centroid(blocks)) - plan.ground.centroid.coords[0]
     patches: list[Patch] = []
     for rank, index in enumerate(np.argsort(np.hypot(*offsets.T))):
         block, remote = blocks[index], remoteness(offsets[index], plan.ground.length / 4)
         if remote > 1.05 or block.area > 40_000:
-            farms = list(_houses(block, rng, share=0.12))
+            farms = list(_houses(block, streets, rng, share=0.12))
             yards = [Patch(farm.shape.buffer(7) & block, Material.GRASS) for farm in farms]
             patches += [*_fields(block, rng), *yards, *farms]
         elif rank % 7 == 3:
@@ -43,7 +45,7 @@ def fill_blocks(plan: Plan, rng: np.random.Generator) -> list[Patch]:
         elif remote < 0.36 and block.area < 9000:
             patches += _perimeter(block, rng, is_one_building=rank % 3 == 0)
         elif rank % 13 != 6:
-            patches += _houses(block, rng, share=0.9)
+            patches += _houses(block, streets, rng, share=0.9)
     return patches
 
 
@@ -82,7 +84,9 @@ def _perimeter(
             yield Patch(house, _pick(_HOUSE_ROOFS, rng), rng.uniform(9, 16), is_pitched=True)
 
 
-def _houses(block: shapely.Polygon, rng: np.random.Generator, *, share: float) -> Iterator[Patch]:
+def _houses(
+    block: shapely.Polygon, streets: shapely.Geometry, rng: np.random.Generator, *, share: float
+) -> Iterator[Patch]:
     """Detached houses and terraces that face the street, on a `share` of the lots."""
     front = shapely.orient_polygons(block).exterior
     built: list[shapely.Polygon] = []
@@ -94,7 +98,8 @@ def _houses(block: shapely.Polygon, rng: np.random.Generator, *, share: float) -
         along = (end - start) / max(float(np.linalg.norm(end - start)), 1e-9)
         walls = np.arange(count + 1) * width
         row = _rectangles(start, along, walls, np.array([setback, setback + depth]))
-        if not block.contains(row).all() or shapely.dwithin(row[:, None], built, 4).any():
+        fits = block.contains(row).all() and shapely.dwithin(streets, row, 6).all()
+        if not fits or shapely.dwithin(row[:, None], built, 4).any():
             station += 5
             continue
         station += count * width + rng.uniform(5, 9)

@@ -75,8 +75,8 @@ def simulate_town(
             for (sensor, delivery), rng in zip(_DELIVERIES.items(), streams, strict=True):
                 if sensor in sensors:
                     delivery.write(town, paths[split] / delivery.path, rng)
-        paths["project.yaml"].write_text(_project("roads", "roads.tif", sensors, seed))
-        paths["buildings.yaml"].write_text(_project("buildings", "buildings.gpkg", sensors, seed))
+        paths["project.yaml"].write_text(_project("roads", sensors, seed))
+        paths["buildings.yaml"].write_text(_project("buildings", sensors, seed))
     return Path(folder, "project.yaml")
 
 
@@ -95,11 +95,14 @@ def _check(size: int, seed: int, sensors: Sequence[str]) -> None:
             raise InputError(f"The sensor '{sensor}' is not simulated. {suggest(sensor, SENSORS)}")
 
 
-def _project(target: str, labels: str, sensors: Sequence[str], seed: int) -> str:
+def _project(target: str, sensors: Sequence[str], seed: int) -> str:
     chosen = {sensor: _DELIVERIES[sensor] for sensor in sensors}
-    training = {"path": f"train/{labels}"}
-    if target == "buildings":
-        training["area"] = "train/area.gpkg"
+
+    def labels_of(split: str) -> object:
+        if target == "roads":
+            return f"{split}/roads.tif"
+        return {"path": f"{split}/buildings.gpkg", "area": f"{split}/area.gpkg"}
+
     project: dict[str, Any] = {
         "target": target,
         "resolution": 1,
@@ -107,10 +110,10 @@ def _project(target: str, labels: str, sensors: Sequence[str], seed: int) -> str
             delivery.name: {"sensor": sensor, "path": f"train/{delivery.path}", **delivery.options}
             for sensor, delivery in chosen.items()
         },
-        "labels": training,
+        "labels": labels_of("train"),
         "test": {
             "sources": {delivery.name: f"test/{delivery.path}" for delivery in chosen.values()},
-            "labels": f"test/{labels}",
+            "labels": labels_of("test"),
             "vectors": f"test/{target}.gpkg",
             "area": "test/area.gpkg",
         },

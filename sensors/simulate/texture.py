@@ -6,11 +6,11 @@ import numpy as np
 
 def noise(rng: np.random.Generator, side: int, wavelength: float, octaves: int = 1) -> np.ndarray:
     """A smooth square field of about unit variance, with features `wavelength` pixels wide."""
-    field = np.zeros((1, 1), np.float32)
+    field: np.ndarray = np.zeros((1, 1), np.float32)
     for octave in range(octaves):
         cells = int(side / wavelength * 2**octave) + 3
         field = cv2.resize(field, (cells, cells), interpolation=cv2.INTER_CUBIC)
-        field += rng.standard_normal((cells, cells), np.float32) * 0.55**octave
+        field = field + rng.standard_normal((cells, cells), np.float32) * 0.55**octave
     return cv2.resize(field, (side, side), interpolation=cv2.INTER_CUBIC)
 
 

@@ -62,6 +62,8 @@ def build_town(
     grid = GeoBox((side, side), Affine(1 / DETAIL, 0, corner[0], 0, -1 / DETAIL, corner[1]), CRS)
     plan = plan_streets(grid.extent.geom, rng)
     plots = fill_blocks(plan, rng)
+    # Taken before any building is paved over, or overhanging trees would give the yards away.
+    is_unbuilt = _paint([plan.ground, *(plot.shape for plot in plots if plot.height)], grid) == 0
     if paved_roofs:
         plots = pave_roofs(plots, rng)
     patches = [Patch(plan.ground, Material.GRASS), *plots, *_river_and_roads(plan)]
@@ -73,7 +75,7 @@ def build_town(
     is_pitched = np.array([patch.is_pitched for patch in patches], np.uint8)[index]
     from_eaves = cv2.distanceTransform(is_pitched, cv2.DIST_L2, cv2.DIST_MASK_5) / DETAIL
     roofs = walls + 0.6 * from_eaves
-    canopy = _grow_trees(plan, grid, floor, rng) * (walls == 0)
+    canopy = _grow_trees(plan, grid, floor, rng) * is_unbuilt
 
     is_plain = [patch.material in (Material.GRASS, Material.WATER) for patch in patches]
     tone = np.where(is_plain, 1, rng.uniform(0.88, 1.12, len(patches))).astype(np.float32)[index]
@@ -138,11 +140,9 @@ def _grow_trees(
     side = grid.width
     scattered = rng.integers(side, size=(side**2 // (36 * DETAIL**2), 2))
     rows, columns = scattered.T
-    ground, wildness = floor[rows, columns], noise(rng, side, 170 * DETAIL, octaves=3)
+    wildness = noise(rng, side, 170 * DETAIL, octaves=3)
     is_wood = wildness[rows, columns] > np.quantile(wildness[::16, ::16], 0.86)
-    is_grass = ground == Material.GRASS.code
-    is_field = np.isin(ground, [m.code for m in (Material.CROP, Material.STUBBLE, Material.SOIL)])
-    chance = np.where(is_wood, 0.8 * (is_grass | is_field), 0.09 * is_grass)
+    chance = np.where(is_wood, 0.8, 0.09) * (floor[rows, columns] == Material.GRASS.code)
     scattered = scattered[rng.random(len(scattered)) < chance]
 
     minor = plan.roads[plan.roads["width"] < MAIN]

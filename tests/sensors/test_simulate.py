@@ -1,3 +1,5 @@
+import re
+
 import geopandas as gpd
 import laspy
 import numpy as np
@@ -9,11 +11,12 @@ import yaml
 from rasterio.features import rasterize
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
+from scipy.special import polygamma
 
 from sensors.errors import InputError
 from sensors.simulate import SENSORS, simulate_town
 from sensors.simulate.hyperspectral import WAVELENGTHS
-from sensors.simulate.sar import LOOKS
+from sensors.simulate.sar import write_sar
 from sensors.simulate.town import CRS, build_town
 from sensors.source import open_source
 from tests.rasters import utm_grid
@@ -49,14 +52,12 @@ def image(folder, size=SIZE):
 def test_project_files_name_files_that_exist(folder, name, target):
     text = (folder / f"{name}.yaml").read_text()
     project = yaml.safe_load(text)
-    test = project["test"]
     assert "simulated" in text.splitlines()[0]
     assert project["target"] == target
     assert [source["sensor"] for source in project["sources"].values()] == list(SENSORS)
-    assert list(test["sources"]) == list(project["sources"])
-    paths = [source["path"] for source in project["sources"].values()]
-    paths += [project["labels"], *test["sources"].values(), test["labels"], test["vectors"]]
-    assert all((folder / path).exists() for path in paths)
+    assert list(project["test"]["sources"]) == list(project["sources"])
+    paths = re.findall(r"(?:train|test)/[\w.]+", text)
+    assert len(paths) >= 14 and all((folder / path).exists() for path in paths)
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -104,17 +105,26 @@ def test_gps_follows_part_of_the_roads_with_faults(folder, roads):
     assert 0.5 < is_driven.mean() < 0.95
 
 
-def test_sar_has_dark_roads_bright_walls_and_the_stated_looks(folder, roads, buildings):
+def test_sar_has_dark_roads_and_bright_walls(folder, roads, buildings):
     with rasterio.open(folder / "train/sar.tif") as raster:
         assert (raster.descriptions, raster.res) == (("VV", "VH"), (2, 2))
-        vv, vh = raster.read()
+        vv = raster.read(1)
         on_road = burn(roads.buffer(2), raster)
         at_wall = burn(buildings.boundary, raster)
     assert np.median(vv[on_road]) < np.median(vv) / 3
     assert vv[at_wall].mean() > 3 * np.median(vv)
-    # Two independent draws of gamma speckle differ by a log ratio of variance 2 trigamma(looks).
-    spread = np.subtract(*np.percentile(np.diff(np.log(vh), axis=0), [75, 25])) / 1.349
-    assert LOOKS == 4 and spread**2 == pytest.approx(2 * 0.2838, rel=0.35)
+
+
+def test_speckle_has_the_stated_looks(tmp_path):
+    town = build_town(256, (500_000, 5_300_000), np.random.default_rng(0))
+    logs = []
+    for seed in (1, 2):
+        write_sar(town, tmp_path / "sar.tif", np.random.default_rng(seed))
+        with rasterio.open(tmp_path / "sar.tif") as raster:
+            logs.append(np.log(raster.read()))
+            looks = int(raster.tags()["LOOKS"])
+    # The scene cancels, and the logarithm of gamma speckle has the variance trigamma(looks).
+    assert (logs[0] - logs[1]).var() == pytest.approx(2 * polygamma(1, looks), rel=0.03)
 
 
 def test_lidar_sees_roofs_and_the_ground_under_trees(folder, buildings):
