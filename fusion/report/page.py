@@ -9,19 +9,21 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
-from PIL import Image
+from PIL import Image, ImageOps
 
 from fusion.report import glossary
 from fusion.report.charts import lay_out
 from fusion.report.content import Report, Result
 from fusion.report.panels import draw_panels
-from fusion.report.window import WINDOW_SIZE, Window, choose_windows
+from fusion.report.window import Window, choose_windows
 from sensors.files import PathLike, whole_or_nothing
 from sensors.layer import grid_of
 
 MAX_SCENES = 4
 """In the whole report; results share them."""
-_THUMBNAIL_PIXELS = 6_000_000
+_PICTURE_BYTES = 3_400_000
+_LARGE_SHARES = 3
+"""A large picture may take this many times the bytes of a small one."""
 _MAX_LISTED = 12
 
 
@@ -29,7 +31,9 @@ def write_report(path: PathLike, report: Report) -> Path:
     """Write a page that opens offline. Its size and cost do not grow with the area."""
     count = max(MAX_SCENES // max(len(report.results), 1), 1)
     sections = [_section(result, count) for result in report.results]
-    thumbnails = sum(len(view["small"]) for section in sections for view in section["views"])
+    views = [view for section in sections for view in section["views"]]
+    shares = sum(_LARGE_SHARES * len(view["large"]) + len(view["small"]) for view in views)
+    small_bytes = _PICTURE_BYTES / max(shares, 1)
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("fusion.report", "templates"),
         autoescape=True,
@@ -42,8 +46,8 @@ def write_report(path: PathLike, report: Report) -> Path:
         report=report,
         sections=sections,
         glossary=glossary,
-        large_side=WINDOW_SIZE,
-        small_side=math.isqrt(_THUMBNAIL_PIXELS // max(thumbnails, 1)),
+        large_bytes=_LARGE_SHARES * small_bytes,
+        small_bytes=small_bytes,
     )
     with whole_or_nothing(path) as scratch:
         # A file name that is not valid Unicode must not cost the run its report.
@@ -96,12 +100,14 @@ def _score(key: str, value: float | None, name: str, meaning: str) -> dict[str, 
     return {"name": name, "meaning": meaning, "text": text, "share": share}
 
 
-def _jpeg(image: Image.Image, side: int) -> str:
-    image = image.copy()
-    image.thumbnail((side, side))
-    buffer = io.BytesIO()
-    image.save(buffer, "JPEG", quality=78)
-    return "data:image/jpeg;base64," + base64.b64encode(buffer.getvalue()).decode()
+def _jpeg(image: Image.Image, allowance: float) -> str:
+    """A data URL, with the image shrunk until its JPEG fits an allowance in bytes."""
+    while True:
+        buffer = io.BytesIO()
+        image.save(buffer, "JPEG", quality=75, subsampling=0)
+        if buffer.tell() <= allowance or min(image.size) <= 32:
+            return "data:image/jpeg;base64," + base64.b64encode(buffer.getvalue()).decode()
+        image = ImageOps.scale(image, 0.92 * math.sqrt(allowance / buffer.tell()))
 
 
 def _facts(facts: Mapping[str, Any], depth: int = 0) -> Iterator[tuple[int, str, str]]:

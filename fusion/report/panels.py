@@ -84,7 +84,7 @@ def _layer_panel(name: str, layer: DataArray, window: Window) -> Panel:
     else:
         fractions = np.array([_stretch(band) for band in pixels])
     scale = ", log scale" if {"count", "power"} & set(units) else ""
-    caption = f"{sensor}: {', '.join(bands)}{scale}"
+    caption = ("" if sensor in ("", name) else f"{sensor}: ") + ", ".join(bands) + scale
     return Panel(name, caption, _colour(fractions, _COLOUR_MAPS.get(sensor)))
 
 
@@ -124,7 +124,7 @@ def _overlay(backdrop: Image.Image, shapes: GeoSeries, colour: str) -> Image.Ima
     """Lines with their end nodes, or tinted polygons. Small windows are enlarged first."""
     zoom = WINDOW_SIZE / max(backdrop.size)
     size = (round(backdrop.width * zoom), round(backdrop.height * zoom))
-    canvas = cv2.convertScaleAbs(np.asarray(backdrop.resize(size)), alpha=0.85)
+    canvas = cv2.convertScaleAbs(np.asarray(backdrop.resize(size)), alpha=0.9)
     parts = shapely.get_parts(shapes.to_numpy())
     rgb, dark = ImageColor.getrgb(colour), (20, 22, 28)
 
@@ -139,10 +139,10 @@ def _overlay(backdrop: Image.Image, shapes: GeoSeries, colour: str) -> Image.Ima
     cv2.polylines(canvas, rings, True, rgb, 1, cv2.LINE_AA, _SUBPIXEL_BITS)
     nodes = [line[[end, end]] for line in lines for end in (0, -1)]
     for strokes, ink, width in (
-        (lines, dark, 5),
-        (lines, rgb, 2),
-        (nodes, dark, 9),
-        (nodes, rgb, 6),
+        (lines, dark, 6),
+        (lines, rgb, 3),
+        (nodes, dark, 12),
+        (nodes, rgb, 8),
     ):
         cv2.polylines(canvas, strokes, False, ink, width, cv2.LINE_AA, _SUBPIXEL_BITS)
     return Image.fromarray(canvas)

@@ -68,7 +68,7 @@ def in_pixels(vectors: GeoDataFrame | None, grid: GeoBox, *, limit: int | None =
     near = np.flatnonzero((left <= east) & (right >= west) & (bottom <= north) & (top >= south))
     if limit is not None:
         near = near[:: len(near) // limit + 1]
-    shapes = vectors.geometry.iloc[near].to_crs(grid.crs.proj).to_numpy()
+    shapes = vectors.geometry.iloc[near].to_crs(str(grid.crs)).to_numpy()
     return GeoSeries(shapely.transform(shapes, lambda xy: np.transpose(~grid.transform @ xy.T)))
 
 

@@ -91,7 +91,7 @@ def test_user_text_stays_text(tmp_path):
     results = [result(scenes=[named], scores={text: 1}, curves=curves)]
     page = Page(tmp_path, Report(text, results, {text: {text: [text]}}, {text: 1}, [text]))
     assert "em" not in page.tags
-    assert page.text.count(text) == 15
+    assert page.text.count(text) == 14
 
 
 def test_plain_prediction_that_found_nothing(tmp_path):
@@ -111,6 +111,14 @@ def test_scenes_are_limited_and_empty_ones_skipped(tmp_path):
     assert "Showing 4 of 10 scenes" in page.text
     assert "APLS n/a" in page.text
     assert "scene-3" in page.text and "void" not in page.text
+
+
+def test_pictures_that_do_not_compress_are_shrunk(tmp_path):
+    grid = utm_grid(WINDOW_SIZE, WINDOW_SIZE)
+    static = as_layer(np.random.default_rng(0).random((3, *grid.shape), np.float32), grid, "abc")
+    scenes = [SceneView("static", {"image": static}, static[:1], static[1:2])] * 4
+    path = write_report(tmp_path / "report.html", Report("", [result(scenes=scenes)], {}, {}, []))
+    assert 1e6 < path.stat().st_size < 5e6
 
 
 def test_a_failure_leaves_the_old_report(tmp_path):
@@ -175,7 +183,7 @@ def test_layers_show_their_telling_bands():
     assert radar.image.getpixel((32, 0))[0] == pytest.approx(128, abs=5)
     assert image.image.getpixel((0, 0)) == (30, 20, 10)
     assert sum(gps.image.getpixel((0, 0))) > 600 > 20 > sum(gps.image.getpixel((0, 1)))
-    assert (gps.caption, lidar.caption) == ("gps: trips, log scale", "lidar: height")
+    assert (gps.caption, lidar.caption) == ("trips, log scale", "height")
 
 
 def test_charts():
