@@ -1,0 +1,172 @@
+"""The `elevation` adapter: ready-made surface, terrain and height rasters."""
+
+import re
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import xarray as xr
+from odc.geo.geobox import GeoBox
+
+from sensors import tiling
+from sensors.errors import InputError
+from sensors.files import find_files
+from sensors.grid import Footprint, touching
+from sensors.heights import HeightUnit, metres_in, vertical_unit
+from sensors.raster import RASTER_SUFFIXES, RasterFile, mosaic, open_raster
+from sensors.source import Paths, Source
+
+Kind = Literal["dsm", "dtm", "height"]
+_WORDS: dict[Kind, set[str]] = {
+    "height": {"ndsm", "chm", "agl", "hag", "mnh", "ndom"},
+    "dtm": {"dtm", "dem", "dgm", "mnt", "terrain"},
+    "dsm": {"dsm", "mns"},
+}
+_ANY_KIND = {"elevation", "height", "altitude"}.union(*_WORDS.values())
+_LOWEST, _HIGHEST = -500, 9000
+"""Metres beyond which a value is an untagged nodata, such as -9999."""
+_SAMPLE_METRES, _SAMPLE_FILES = 100, 8
+
+
+class _Heights(RasterFile):
+    def decode(self, stored: np.ndarray) -> np.ndarray:
+        with np.errstate(over="ignore"):
+            metres = super().decode(stored)
+        metres[(stored == -9999) | (metres < _LOWEST) | (metres > _HIGHEST)] = np.nan
+        return metres
+
+
+class Elevation(Source):
+    sensor = "elevation"
+    suffixes = (*RASTER_SUFFIXES, ".asc", ".hgt", ".bil", ".dem")
+    file_options = Source.file_options | {"dtm", "units", "nodata", "band"}
+
+    kind: Kind | None = None
+    """Default: `height` if the ground lies at 0 throughout, else as the name says, else `dsm`."""
+    dtm: Paths | None = None
+    """The terrain under a DSM."""
+    units: HeightUnit | None = None
+    """Default: the band's, else the vertical CRS's, else those of a projected CRS, else metres."""
+    nodata: float | None = None
+    band: int | None = None
+    """Counted from 1. Needed only in files with several."""
+
+    def footprints(self) -> list[Footprint]:
+        if self.dtm:
+            self._check_terrain()
+        return [raster.footprint for raster in self.rasters]
+
+    def layer(self, grid: GeoBox) -> xr.DataArray:
+        stored = mosaic(self.rasters, grid, [self.found_kind], "m")
+        if not self.dtm:
+            return stored
+        terrain = mosaic(self.terrain, grid, ["dtm"], "m")
+        return tiling.map_chunks(
+            _with_height, stored, terrain, bands=["dsm", "dtm", "height"], units="m"
+        )
+
+    def features(self, grid: GeoBox, fitted: Any) -> xr.DataArray:
+        return self.height_above_ground(grid)
+
+    def height_above_ground(self, grid: GeoBox) -> xr.DataArray | None:
+        """One band, `height`, in metres. None for a terrain model, on which nothing stands."""
+        if self.found_kind == "height" or self.dtm:
+            return self.layer(grid).sel(band=["height"])
+        return None
+
+    def describe(self) -> dict[str, Any]:
+        return {"kind": self.found_kind, "dtype": self.rasters[0].dtype}
+
+    @classmethod
+    def recognises(cls, path: str) -> bool:
+        """One band that has a unit of length, a vertical CRS or a telling name."""
+        if not super().recognises(path):
+            return False
+        try:
+            with open_raster(path) as raster:
+                if raster.count != 1:
+                    return False
+                is_length = metres_in(raster.units[0] or "") or vertical_unit(raster.crs)
+                words = _words(path, raster.descriptions[0] or "")
+                return bool(is_length or words & _ANY_KIND) or raster.driver == "SRTMHGT"
+        except InputError:
+            return False
+
+    @cached_property
+    def rasters(self) -> list[RasterFile]:
+        return [self._open(path, self.band) for path in self.files]
+
+    @cached_property
+    def terrain(self) -> list[RasterFile]:
+        return [self._open(path, None) for path in find_files(self.dtm or (), self.suffixes)]
+
+    @cached_property
+    def found_kind(self) -> Kind:
+        if self.kind or self.dtm:
+            return self.kind or "dsm"
+        first = self.rasters[0]
+        words = _words(first.path, first.names[first.bands[0] - 1])
+        named = [kind for kind, telling in _WORDS.items() if words & telling]
+        if len(named) == 1:
+            return named[0]
+        some = self.rasters[:: -(-len(self.rasters) // _SAMPLE_FILES)]
+        return "height" if _ground_is_zero(some) else "dsm"
+
+    def _open(self, path: str, band: int | None) -> RasterFile:
+        raster = _Heights.open(path, crs=self.crs)
+        if band not in raster.bands and (band is not None or len(raster.bands) > 1):
+            raise InputError(
+                f"{path} has {len(raster.bands)} band(s); expected one of heights. "
+                f"Choose it with `band`, from 1 to {len(raster.bands)}."
+            )
+        band = band or 1
+        stated = self.units or raster.units[band - 1]
+        factor = metres_in(stated) if stated else vertical_unit(raster.grid.crs, or_across=True)
+        if factor is None:
+            raise InputError(
+                f"{path} has values in '{stated}'; expected a length. If they are heights, "
+                "state their unit, as in `units: m`."
+            )
+        return replace(
+            raster,
+            bands=(band,),
+            scales=tuple(scale * factor for scale in raster.scales),
+            offsets=tuple(offset * factor for offset in raster.offsets),
+            nodata=raster.nodata if self.nodata is None else self.nodata,
+        )
+
+    def _check_terrain(self) -> None:
+        if self.found_kind != "dsm":
+            raise InputError(
+                f"{self.path[0]} is of kind {self.kind}, but `dtm` goes with a DSM. Remove one."
+            )
+        outlines = [raster.grid.extent for raster in self.terrain]
+        if not any(touching(outlines, raster.grid) for raster in self.rasters):
+            raise InputError(
+                f"The DTM {self.terrain[0].path} does not overlap the DSM {self.files[0]}. "
+                "Give the DTM of the same ground, or leave `dtm` out to have it estimated."
+            )
+
+
+def _words(path: str, band: str) -> set[str]:
+    return set(re.findall("[a-z]+", f"{Path(path).stem} {band}".lower()))
+
+
+def _ground_is_zero(rasters: list[RasterFile]) -> bool:
+    """Whether nearly every sampled hectare reaches down to 0, and no further."""
+    lows = []
+    for raster in rasters:
+        side = int(np.clip(_SAMPLE_METRES / raster.footprint.resolution, 4, 512))
+        windows = tiling.windows(raster.grid, side)
+        for index in np.random.default_rng(0).permutation(len(windows))[:16]:
+            metres = raster.read_window(*windows[index])
+            # A flat sea at 0 says nothing about the land.
+            if np.nan_to_num(metres).any():
+                lows.append(np.nanpercentile(metres, 1))
+    return not lows or bool(np.mean(np.abs(lows) < 0.5) >= 0.8)
+
+
+def _with_height(surface: np.ndarray, terrain: np.ndarray) -> np.ndarray:
+    return np.concatenate([surface, terrain, np.maximum(surface - terrain, 0)])
