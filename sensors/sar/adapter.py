@@ -188,7 +188,7 @@ class Sar(SeriesSource):
             children = [str(child) for child in sorted(Path(pattern).iterdir())]
             if any(Path(child).is_dir() and _is_product(child) for child in children):
                 return [c for c in children if _is_product(c) or c.lower().endswith(self.suffixes)]
-        return SeriesSource.files.func(self.model_copy(update={"path": [pattern]}))
+        return super(Sar, self.model_copy(update={"path": [pattern]})).files
 
     @cached_property
     def _products(self) -> list[str]:
@@ -213,7 +213,8 @@ class Sar(SeriesSource):
 
     def _open_product(self, path: str) -> Acquisition:
         names = {"calibration", "polarisations", "dem", "dem_heights", "geometry"}
-        options = self.model_dump(include=names) | {"geoid": self.geoid and self.geoid[0]}
+        options = self.model_dump(include=names)
+        options["geoid"] = self.geoid[0] if self.geoid else None
         if not is_sentinel1(path):
             return open_complex_product(path, height=self.height, **options)
         if self.height is not None:

@@ -21,8 +21,9 @@ _LOWEST: dict[Scale, float] = {"power": -1, "amplitude": 0, "dB": -98}
 class Encoding:
     """How to turn some bands of one file into power."""
 
+    path: str
     scale: Scale | None
-    """None for a file that is blank and states none. Complex numbers count as amplitude."""
+    """None for a file that seems blank and states none. Complex numbers count as amplitude."""
     gains: tuple[float, ...]
     offsets: tuple[float, ...]
     nodata: float | None
@@ -42,7 +43,7 @@ class Encoding:
         offsets = tuple(raster.offsets[band - 1] for band in bands)
         nodata = raster.nodata if nodata is None else nodata
         is_untagged = nodata is None and not has_mask(raster)
-        encoding = cls(None, gains, offsets, 0 if is_untagged else nodata)
+        encoding = cls(raster.name, None, gains, offsets, 0 if is_untagged else nodata)
         if is_complex(raster):
             return replace(encoding, scale="amplitude")
         samples = encoding._sample(raster, bands)
@@ -67,6 +68,8 @@ class Encoding:
         lowest = np.fmin.reduce(values, axis=None)
         if lowest < _LOWEST[scale]:
             values[values < _LOWEST[scale]] = np.nan
+        if self.scale is None and np.isfinite(values).any():
+            raise _ambiguous(self.path, values[np.isfinite(values)])
         power = to_power(values, scale)
         if scale == "power" and lowest < 0:
             np.maximum(power, 0, out=power)
@@ -113,6 +116,15 @@ def is_complex(raster: DatasetReader) -> bool:
     return raster.dtypes[0].startswith("complex")
 
 
+def _ambiguous(path: str, values: np.ndarray) -> InputError:
+    low, high = np.quantile(values, (0.01, 0.99))
+    return InputError(
+        f"{path} does not say whether it holds power, amplitude or dB, and its values "
+        f"({low:.3g} to {high:.3g}) do not settle it. State it, as in `scale: power` or "
+        "`--scale power`."
+    )
+
+
 def _settle(
     path: str, values: np.ndarray, stated: Scale | None, given: Scale | None
 ) -> Scale | None:
@@ -124,12 +136,7 @@ def _settle(
         )
     scale = given or stated or ("dB" if are_decibels(values) else None)
     if scale is None and values.size:
-        low, high = np.quantile(values, (0.01, 0.99))
-        raise InputError(
-            f"{path} does not say whether it holds power, amplitude or dB, and its values "
-            f"({low:.3g} to {high:.3g}) do not settle it. State it, as in `scale: power` "
-            "or `--scale power`."
-        )
+        raise _ambiguous(path, values)
     if scale and (reason := contradiction(values, scale)):
         claim = "was given the scale" if given else "says that it is in"
         raise InputError(

@@ -141,7 +141,8 @@ class Metadata:
 
     def lasting_tags(self) -> dict[str, str]:
         """The file's tags that still hold once its gain is applied and its pixels are filtered."""
-        stale = {"tifftag_imagedescription"} if self.capella else set()
+        stale = {"scale_factor", "add_offset", "_fillvalue", *_SCALE_TAGS}
+        stale |= {"tifftag_imagedescription"} if self.capella else set()
         return {key: text for key, text in self.own_tags.items() if key.lower() not in stale}
 
     def _sentinel1_track(self) -> tuple[Pass | None, int | None]:

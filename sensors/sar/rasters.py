@@ -102,7 +102,7 @@ def _open(
         is_raw = is_complex(raster) and metadata.gain == 1
         file = replace(file, bands=chosen, nodata=None, has_mask=has_mask(raster))
     return Backscatter(
-        **vars(file) | {"names": tuple(names[band] for band in chosen)},
+        **vars(replace(file, names=tuple(names[band] for band in chosen))),
         encoding=encoding,
         calibration=kinds[chosen[0]] or ("uncalibrated" if is_raw else None),
         time=metadata.time(),

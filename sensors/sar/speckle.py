@@ -134,8 +134,8 @@ def _per_track(series: xr.DataArray, apply: Callable[[xr.DataArray], xr.DataArra
 
 def _multilook(power: xr.DataArray, settings: SpeckleFilter) -> xr.DataArray:
     size, fine = settings.size, grid_of(power)
-    shape = [-(-length // size) for length in fine.shape]
-    grid = GeoBox(tuple(shape), fine.transform @ Affine.scale(size), fine.crs)
+    shape = -(-fine.height // size), -(-fine.width // size)
+    grid = GeoBox(shape, fine.transform @ Affine.scale(size), fine.crs)
     if power.chunks is None:
         pixels = settings(power.values)
     else:

@@ -5,6 +5,7 @@ Importing xarray and dask takes as long as filtering 8192 x 8192 pixels, so this
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ import numpy as np
 import rasterio
 from affine import Affine
 from rasterio.control import GroundControlPoint
+from rasterio.errors import RasterioIOError
 from rasterio.rpc import RPC
 from rasterio.windows import Window
 
@@ -65,15 +67,11 @@ def despeckle_file(
         units = given or ("power" if is_complex(raster) else encoding.scale) or "power"
         strips = _Strips(raster, bands, encoding, size if settings.name == "multilook" else 1)
         settings = settings.fitted(strips.count)
-        threads = all_cores()
-
-        with (
-            whole_or_nothing(out) as scratch,
-            rasterio.open(scratch, "w", **_profile(strips)) as target,
-        ):
+        halo, threads = 0 if settings.name == "multilook" else settings.halo, all_cores()
+        results = strips.map(lambda power: from_power(settings(power, threads), units), halo)
+        with _writing(out, _profile(strips)) as target:
             _label(target, metadata, bands, units)
-            halo = 0 if settings.name == "multilook" else settings.halo
-            for top, pixels in strips.map(lambda p: from_power(settings(p, threads), units), halo):
+            for top, pixels in results:
                 window = Window(0, top // strips.step, target.width, pixels.shape[1])
                 target.write(pixels, bands, window=window)
                 strips.copy_other_bands(target, window)
@@ -134,6 +132,28 @@ class _Strips:
             stored = self.raster.read(band, window=rows, masked=True)[:: self.step, :: self.step]
             values = stored * self.raster.scales[band - 1] + self.raster.offsets[band - 1]
             target.write(values.astype(np.float32).filled(np.nan), band, window=window)
+
+
+@contextmanager
+def _writing(out: PathLike, profile: dict[str, Any]) -> Iterator[Any]:
+    """A GeoTIFF that appears only if every tile reached the disk: GDAL closes one regardless."""
+    failure = OSError(f"{out} could not be written in full. Check the free space on its disk.")
+    with whole_or_nothing(out) as scratch:
+        try:
+            with rasterio.open(scratch, "w", **profile) as target:
+                yield target
+        except RasterioIOError as error:
+            if str(error).startswith("Read"):
+                raise
+            raise failure from error
+        with rasterio.open(scratch) as written:
+            starts = [
+                float(written.get_tag_item(f"BLOCK_OFFSET_{x}_{y}", "TIFF", band) or "inf")
+                for band in written.indexes
+                for (y, x), _ in written.block_windows()
+            ]
+        if max(starts) + 4 * _TILE * profile["blockysize"] > scratch.stat().st_size:
+            raise failure
 
 
 def _profile(strips: _Strips) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cache
@@ -172,7 +172,7 @@ def sigma_interval(looks: float, coverage: float) -> tuple[float, float, float]:
     return low, high, (1 + 1 / looks) * share(log_ratio, looks + 2) / coverage - 1
 
 
-def _bin_value(position: np.ndarray) -> np.ndarray:
+def _bin_value(position: np.ndarray | np.floating) -> np.ndarray:
     return np.exp((position - BIN_COUNT // 2) / _BINS_PER_E)
 
 
@@ -222,9 +222,7 @@ def _blockwise(
         kernel(block, out, plane)
         target[:] = out[halo:-halo, halo:-halo]
 
-    tasks: Iterable[tuple] = product(
-        np.ndindex(power.shape[:-2]), range(0, height, rows), range(0, width, columns)
-    )
+    tasks = product(np.ndindex(power.shape[:-2]), range(0, height, rows), range(0, width, columns))
     with ThreadPoolExecutor(threads) as pool:
         list((pool.map if threads > 1 else map)(lambda task: run(*task), tasks))
     return result

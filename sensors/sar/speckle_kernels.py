@@ -7,6 +7,7 @@ and `noise` is the variation of pure speckle, one over the looks.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 from numba import njit
@@ -202,7 +203,7 @@ def _block_statistics(power: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.nda
 
 @inlined
 def _is_valid(value: float) -> bool:
-    return abs(value) < np.float32(np.inf)
+    return bool(abs(value) < np.float32(np.inf))
 
 
 @inlined
@@ -238,7 +239,7 @@ def _enhanced_lee(
 
 @inlined
 def _gamma_map(centre: float, mean: float, variation: float, noise: float) -> float:
-    # The usual quadratic, divided through by its alpha, which is infinite where the ground is uniform.
+    # The usual quadratic, divided by its alpha, which is infinite where the ground is uniform.
     texture = max(variation - noise, 0.0) / (1 + noise)
     half = mean * (1 - (1 / noise + 1) * texture) / 2
     estimate = half + math.sqrt(max(half * half + texture / noise * mean * centre, 0.0))
@@ -246,9 +247,9 @@ def _gamma_map(centre: float, mean: float, variation: float, noise: float) -> fl
 
 
 @inlined
-def _decay(exponent: float) -> float:
-    """exp(-exponent) in single precision. Unlike `math.exp`, it lets a loop be vectorised."""
-    twos = min(max(exponent, np.float32(0)), np.float32(60)) * np.float32(-1 / math.log(2))
+def _decay(exponent: np.float32) -> Any:
+    """exp(-|exponent|) in single precision. Unlike `math.exp`, it lets a loop be vectorised."""
+    twos = np.minimum(np.abs(exponent), np.float32(60)) * np.float32(-1 / math.log(2))
     whole = np.rint(twos)
     rest = (twos - whole) * np.float32(math.log(2))
     series = np.float32(1 / 720)

@@ -254,6 +254,21 @@ def test_files_are_safe(tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["in.tif", "out.tif"]
 
 
+@pytest.mark.parametrize("shortfall", [1000, 1_500_000])
+def test_a_full_disk_leaves_no_file(shortfall, tmp_path):
+    resource = pytest.importorskip("resource")
+    source = written(tmp_path, speckle((600, 600)))
+    needed = despeckle_file(source, tmp_path / "whole.tif", scale="power").stat().st_size
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (needed - shortfall, limits[1]))
+    try:
+        with pytest.raises(OSError, match="could not be written in full"):
+            despeckle_file(source, tmp_path / "out.tif", scale="power")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert not (tmp_path / "out.tif").exists()
+
+
 def test_filtering_a_file_loads_neither_xarray_nor_dask(tmp_path):
     script = (
         "import sys; from sensors.sar import despeckle_file;"
