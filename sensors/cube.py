@@ -157,7 +157,7 @@ def read_acquisitions(
     # A source that was enlarged to fit the grid still has only the detail of its own pixels.
     if name != cube.attrs["reference"] and attrs["native_resolution"] > 1.25 * footprint.resolution:
         footprint = replace(footprint, resolution=float(attrs["native_resolution"]))
-    kept = {"calibration": attrs["calibration"]} if "calibration" in attrs else {}
+    kept = {key: attrs[key] for key in ("calibration", "despeckle", "bands") if key in attrs}
 
     def acquisition(pixels: xr.Variable, *when: Any) -> Acquisition:
         return Acquisition(
@@ -256,6 +256,13 @@ def _map_coords(grid: GeoBox) -> dict[Any, Any]:
 def _attributes(stack: "Stack", name: str, layer: xr.DataArray) -> dict[str, Any]:
     units = list(dict.fromkeys(band_units(layer)))
     plain = {key: value for key, value in layer.attrs.items() if type(value) in (str, int, float)}
+    shift = stack.shifts.get(name)
+    if shift is not None:
+        plain |= {
+            "shift_east": shift.east if shift.applied else 0.0,
+            "shift_north": shift.north if shift.applied else 0.0,
+            "shift": str(shift),
+        }
     return plain | {
         "long_name": f"{stack.sources[name].sensor} in {', '.join(units)}",
         # CF knows no reflectance or power: they are ratios, and `NAME_units` tells which.

@@ -300,7 +300,7 @@ class SeriesSource(Source):
 
     @cached_property
     def _band_count(self) -> int:
-        return _probe(self.series[0]).sizes["band"]
+        return probe(self.series[0]).sizes["band"]
 
     def _chunked(self) -> AbstractContextManager[Any]:
         """Smaller chunks for a long series, all of whose dates are in memory at once."""
@@ -375,7 +375,7 @@ def _overlay(acquisitions: Sequence[Acquisition], grid: GeoBox) -> xr.DataArray:
     return first.copy(data=reduce(lambda top, under: da.where(da.isnan(top), under, top), arrays))
 
 
-def _probe(acquisition: Acquisition) -> xr.DataArray:
+def probe(acquisition: Acquisition) -> xr.DataArray:
     """The lazy layer of a few pixels, for its bands and units."""
     footprint = acquisition.footprints[0]
     grid = find_scenes([footprint], footprint.resolution)[0].grid
@@ -384,7 +384,7 @@ def _probe(acquisition: Acquisition) -> xr.DataArray:
 
 def _check_alike(acquisitions: Sequence[Acquisition]) -> None:
     def contents(acquisition: Acquisition) -> str:
-        layer = _probe(acquisition)
+        layer = probe(acquisition)
         units = ", ".join(dict.fromkeys(band_units(layer)))
         calibration = f" ({layer.attrs['calibration']})" if "calibration" in layer.attrs else ""
         return f"{', '.join(band_names(layer))} in {units}{calibration}"

@@ -44,7 +44,7 @@ def read_items(path: str) -> list[pystac.Item]:
         )
         document = json.loads(text)
         href = path if is_remote(path) else str(Path(path).absolute())
-        entries = document["features"] if "features" in document else [document]
+        entries = document.get("features", [document])
         items = [pystac.Item.from_dict(entry, href=href, migrate=True) for entry in entries]
     except Exception as error:  # pystac raises a bare Exception for a URL that fails.
         raise InputError(
@@ -120,7 +120,7 @@ def _open_power(item: pystac.Item, asset: pystac.Asset) -> RasterFile:
     unit = fields.get("unit") or raster.units[0] or "power"
     if "float" not in raster.dtype or re.search("db|decibel|amplitude", unit, re.IGNORECASE):
         raise InputError(
-            f"{raster.path} holds {raster.dtype} in {unit}; RTC items are expected in linear power. "
+            f"{raster.path} holds {raster.dtype} in {unit}; expected linear power, as in RTC. "
             "Name the files themselves, with their `scale`."
         )
     return replace(raster, nodata=float(fields.get("nodata", raster.nodata or 0)))
@@ -146,6 +146,7 @@ def _search(url: str, source: SeriesSource) -> list[pystac.Item]:
             collections=[str(source.collection)],
             bbox=source.area,
             datetime=f"{first}T00:00:00Z/{last}T23:59:59Z",
+            method="GET",  # Every API has it; POST is optional.
             limit=100,
             max_items=MAX_ITEMS + 1,
         )

@@ -1,138 +1,174 @@
-"""The `optical` adapter: imagery in any format that GDAL reads."""
+"""The `optical` adapter: imagery in any format that GDAL reads, and Sentinel-2 products."""
 
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property
-from typing import Any
+from datetime import datetime
+from functools import cached_property, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
-import numpy as np
 import xarray as xr
 from odc.geo.geobox import GeoBox
-from pydantic import Field
-from rasterio.enums import ColorInterp
+from pydantic import BeforeValidator, Field
 
-from sensors.errors import InputError, suggest
-from sensors.grid import Footprint
+from sensors.errors import InputError
+from sensors.layer import band_names, band_units
+from sensors.optical import images, products
+from sensors.optical.bands import Choice, Index, choose
+from sensors.optical.products import Product
+from sensors.optical.sentinel2 import MASKED_CLASSES, open_sentinel2
 from sensors.raster import RASTER_SUFFIXES, RasterFile, mosaic
-from sensors.source import Source
+from sensors.series import Acquisition, SeriesSource, probe, stack_bands, time_in_name
 
-_COLOUR_NAMES = {ColorInterp.red: "red", ColorInterp.green: "green", ColorInterp.blue: "blue"}
+if TYPE_CHECKING:
+    from pystac import Item
 
 
-class Optical(Source):
+class Optical(SeriesSource):
     sensor = "optical"
-    suffixes = RASTER_SUFFIXES
-    file_options = Source.file_options | {"nodata", "alpha"}
+    suffixes = (*RASTER_SUFFIXES, *products.SAFE_SUFFIXES)
+    file_options = SeriesSource.file_options | {"nodata", "alpha", "offset"}
 
     bands: list[int | str] | None = Field(None, min_length=1)
-    """Names, or numbers counted from 1. Default: all but an alpha band."""
+    """Names, or numbers counted from 1. Default: all but alpha; of Sentinel-2, the 10 and 20 m."""
+    names: list[str] | None = Field(None, min_length=1)
+    """What each band of the files is, in order, where they do not say."""
+    indices: list[Annotated[Index, BeforeValidator(lambda name: str(name).upper())]] = Field(
+        default_factory=list
+    )
     nodata: float | None = None
     """Default: the files' tag, or else integer pixels that are 0 in every band."""
     alpha: bool | None = None
     """Whether a band marked as alpha is one. Default: if it is nearly all opaque or clear."""
+    mask: list[Annotated[int, Field(ge=0, le=11)]] = Field(
+        default_factory=lambda: list(MASKED_CLASSES)
+    )
+    """The classes of Sentinel-2's SCL band that count as missing."""
+    offset: float | None = Field(None, le=0)
+    """To add to Sentinel-2's stored numbers, unless a product is known to predate the offset."""
 
-    def footprints(self) -> list[Footprint]:
-        return [raster.footprint for raster in self.rasters]
+    @classmethod
+    def recognises(cls, path: str) -> bool:
+        name = Path(path).name
+        is_packed = name.lower().endswith(products.SAFE_SUFFIXES)
+        return "MSIL" in name if is_packed else super().recognises(path)
+
+    def acquisitions(self) -> list[Acquisition]:
+        found, whole = self._contents
+        times = [product.time for product in found] + self._times(whole)
+        chosen = self.within_dates(list(zip([*found, *whole], times, strict=True)), times)
+        by_time = defaultdict(list)
+        for raster, time in chosen:
+            if isinstance(raster, RasterFile):
+                by_time[time].append(raster)
+        opened = [self._open_product(each) for each, _ in chosen if isinstance(each, Product)]
+        return opened + (self._open_images(by_time) if by_time else [])
+
+    def from_item(self, item: "Item") -> Acquisition:
+        return self._open_product(products.from_item(item))
+
+    def from_cube(self, saved: Acquisition) -> Acquisition:
+        layer = probe(saved)
+        names = band_names(layer)
+        # A model repeats the `bands` that the cube was stacked with, and numbers apply only once.
+        is_chosen = layer.attrs.get("bands") == str(self.bands)
+        wanted = self.bands if self.bands and not is_chosen else names
+        is_sentinel2 = any("reflectance" in unit for unit in band_units(layer))
+        choice = choose(saved.path, names, wanted, self.indices, is_sentinel2=is_sentinel2)
+        return replace(saved, read=partial(choice.read, partial(_pick, saved.read, choice)))
 
     def layer(self, grid: GeoBox) -> xr.DataArray:
-        first = self.rasters[0]
-        units = [first.units[band - 1] or _default_unit(first, band) for band in first.bands]
-        return mosaic(self.rasters, grid, _chosen_names(first), units)
+        layer = super().layer(grid)
+        return layer.assign_attrs(bands=str(self.bands)) if self.bands else layer
 
     def describe(self) -> dict[str, Any]:
-        return {"dtype": self.rasters[0].dtype, "nodata": self.rasters[0].nodata}
+        facts = super().describe()
+        if self.origin == "products" and (whole := self._contents[1]):
+            facts |= {"dtype": whole[0].dtype, "nodata": whole[0].nodata}
+        return facts | ({"problems": sorted(self._problems)} if self._problems else {})
 
     @cached_property
-    def rasters(self) -> list[RasterFile]:
-        opened = [RasterFile.open(path, crs=self.crs) for path in self.files]
-        has_alpha = self.alpha if self.alpha is not None else all(map(_may_be_alpha, opened[:8]))
-        rasters = [self._configure(raster, has_alpha) for raster in opened]
-        for raster in rasters[1:]:
-            _check_alike(rasters[0], raster)
-        return rasters
+    def _problems(self) -> set[str]:
+        return set()
 
-    def _configure(self, raster: RasterFile, has_alpha: bool) -> RasterFile:
-        if ColorInterp.palette in raster.colours:
-            raise InputError(
-                f"{raster.path} holds indices into a colour table; expected brightness values. "
-                "Convert it with `gdal_translate -expand rgb`."
+    @cached_property
+    def _contents(self) -> tuple[list[Product], list[RasterFile]]:
+        """The products, whose bands are read one by one, and the whole images."""
+        found, paths = products.find_products(self.files, self.crs)
+        masks = {products.classification_of(path) for path in paths} & set(paths)
+        whole = []
+        for path in (path for path in paths if path not in masks):
+            raster, scl = (
+                self._named(RasterFile.open(path, crs=self.crs)),
+                products.classification_of(path),
             )
-        alpha = _alpha_band(raster) if has_alpha else None
-        nodata = raster.nodata if self.nodata is None else self.nodata
-        is_untagged = nodata is None and not raster.has_mask and not alpha and "int" in raster.dtype
-        bands = [_band_number(raster, band) for band in self.bands or ()]
-        return replace(
-            raster,
-            bands=tuple(bands or (band for band in raster.bands if band != alpha)),
-            alpha=alpha,
-            nodata=0 if is_untagged else nodata,
-            # In 8 bits, a single band at 0 or 255 is only dark or saturated.
-            nodata_in_all_bands=is_untagged or raster.dtype == "uint8",
-        )
+            if product := products.from_stack(raster, scl if scl in masks else None):
+                found.append(product)
+            elif scl in masks:
+                raise InputError(
+                    f"{path} does not name its bands. List them, as in `names: [B02, B03, B04]`."
+                )
+            else:
+                whole.append(raster)
+        return found, images.with_validity(whole, nodata=self.nodata, alpha=self.alpha)
+
+    def _named(self, raster: RasterFile) -> RasterFile:
+        if self.names and not len(set(self.names)) == len(self.names) == len(raster.names):
+            raise InputError(
+                f"{raster.path} has {len(raster.names)} bands, but `names` is {self.names}. "
+                "Give each band a name of its own."
+            )
+        return replace(raster, names=tuple(self.names)) if self.names else raster
+
+    def _times(self, rasters: Sequence[RasterFile]) -> list[datetime | None]:
+        """A folder's name dates its files only if there are other folders to tell them from."""
+        folders = [Path(raster.path).parent for raster in rasters]
+        by_folder = len(set(folders)) > 1
+        return [
+            time_in_name(raster.path) or (time_in_name(folder) if by_folder else None)
+            for raster, folder in zip(rasters, folders, strict=True)
+        ]
+
+    def _open_images(self, by_time: dict[datetime | None, list[RasterFile]]) -> list[Acquisition]:
+        found, first = [], None
+        for time, rasters in by_time.items():
+            choices = [self._choose(r.path, images.all_names(r), r.bands) for r in rasters]
+            chosen = [
+                replace(raster, bands=tuple(at + 1 for at in choice.positions))
+                for raster, choice in zip(rasters, choices, strict=True)
+            ]
+            first = first or chosen[0]
+            for raster in chosen:
+                images.check_alike(first, raster)
+            if all(len(raster.names) == 1 for raster in rasters):
+                images.check_apart(rasters)
+            names, units = images.chosen_names(first), images.chosen_units(first)
+            read = partial(choices[0].read, partial(mosaic, chosen, bands=names, units=units))
+            found.append(Acquisition(chosen[0].path, [r.footprint for r in chosen], read, time))
+        return found
+
+    def _open_product(self, product: Product) -> Acquisition:
+        if product.is_sentinel2:
+            options = self.model_dump(include={"bands", "indices", "mask", "offset", "crs"})
+            acquisition, problems = open_sentinel2(product, **options)
+            self._problems.update(problems)
+            return acquisition
+        names = sorted(product.bands, key=products.band_order)
+        choice = self._choose(product.path, names, range(1, len(names) + 1))
+        names = [names[at] for at in choice.positions]
+        opened = [product.open(name, self.crs) for name in names]
+        rasters = images.with_validity(opened, nodata=self.nodata, alpha=False)
+        units = [images.chosen_units(raster)[0] for raster in rasters]
+        read = partial(stack_bands, [[raster] for raster in rasters], bands=names, units=units)
+        finest = min((raster.footprint for raster in rasters), key=lambda each: each.resolution)
+        return Acquisition(product.path, [finest], partial(choice.read, read), product.time)
+
+    def _choose(self, path: str, names: Sequence[str], default: Sequence[int]) -> Choice:
+        return choose(path, names, self.bands or default, self.indices)
 
 
-def _all_names(raster: RasterFile) -> list[str]:
-    names = [
-        name or _COLOUR_NAMES.get(colour, f"band{number}")
-        for number, (name, colour) in enumerate(zip(raster.names, raster.colours, strict=True), 1)
-    ]
-    is_distinct = len(set(names)) == len(names)
-    return names if is_distinct else [f"band{number + 1}" for number in range(len(names))]
-
-
-def _chosen_names(raster: RasterFile) -> list[str]:
-    names = _all_names(raster)
-    return [names[band - 1] for band in raster.bands]
-
-
-def _default_unit(raster: RasterFile, band: int) -> str:
-    if "int" not in raster.dtype or raster.scales[band - 1] != 1:
-        return "1"
-    return f"DN{np.dtype(raster.dtype).itemsize * 8}"
-
-
-def _band_number(raster: RasterFile, band: int | str) -> int:
-    names = [name.lower() for name in _all_names(raster)]
-    if isinstance(band, str):
-        if band.lower() not in names:
-            raise InputError(f"{raster.path} has no band '{band}'. {suggest(band, names)}")
-        return names.index(band.lower()) + 1
-    if not 1 <= band <= len(names):
-        raise InputError(
-            f"{raster.path} has bands 1 to {len(names)}, but band {band} was asked for. "
-            "Check `bands` and the file."
-        )
-    return band
-
-
-def _alpha_band(raster: RasterFile) -> int | None:
-    is_marked = ColorInterp.alpha in raster.colours
-    return raster.colours.index(ColorInterp.alpha) + 1 if is_marked else None
-
-
-def _may_be_alpha(raster: RasterFile) -> bool:
-    """GDAL marks any fourth 8-bit band as alpha, near infrared too, so only its values can tell."""
-    band = _alpha_band(raster)
-    if band is None:
-        return True
-    plain = replace(raster, bands=(band,), nodata=None, has_mask=False)
-    rows, columns = (
-        [slice(start, min(start + 32, size)) for start in (size // 8, size // 2, size * 7 // 8)]
-        for size in raster.grid.shape
-    )
-    values = np.concatenate([plain.read_window(r, c).ravel() for r in rows for c in columns])
-    return bool(np.isin(values, (0, 255, 65535)).mean() > 0.9)
-
-
-def _check_alike(first: RasterFile, other: RasterFile) -> None:
-    names, other_names = _chosen_names(first), _chosen_names(other)
-    are_named = all(first.names) and all(other.names)
-    units = [_default_unit(raster, raster.bands[0]) for raster in (first, other)]
-    if (
-        len(names) != len(other_names)
-        or (are_named and names != other_names)
-        or len(set(units)) > 1
-    ):
-        raise InputError(
-            f"{other.path} has bands {', '.join(other_names)} ({other.dtype}), but {first.path} "
-            f"has {', '.join(names)} ({first.dtype}). Choose common `bands`, or make two sources."
-        )
+def _pick(read: Callable[[GeoBox], xr.DataArray], choice: Choice, grid: GeoBox) -> xr.DataArray:
+    layer = read(grid)
+    is_all = choice.positions == tuple(range(layer.sizes["band"]))
+    return layer if is_all else layer.isel(band=list(choice.positions))

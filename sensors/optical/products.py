@@ -1,0 +1,295 @@
+"""Finding products whose bands are separate: SAFE folders, zips, per-band files and STAC items."""
+
+import json
+import re
+import zipfile
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from xml.etree import ElementTree
+
+from sensors.errors import InputError
+from sensors.optical.bands import SENTINEL2_BANDS, sentinel2_band
+from sensors.raster import RasterFile
+from sensors.series import time_in_name
+
+if TYPE_CHECKING:
+    from pystac import Item
+
+SAFE_SUFFIXES = (".safe", ".zip")
+BASELINE_OFFSET = -1000.0
+"""Added to the stored numbers from processing baseline 04.00 on."""
+
+_BAND = re.compile(
+    rf"(?<![a-z\d])(B\d\d?|B8A|SCL|band_?\d+|swir[12]|{'|'.join(SENTINEL2_BANDS)})"
+    r"(?:_(\d\d)m?)?(?:_?\(?raw\)?)?$",
+    re.IGNORECASE,
+)
+_SENTINEL2 = re.compile(
+    r"(?<![a-z\d])(S2[A-D]?|MSIL[12][AC]|sentinel.?2|T\d\d[A-Z]{3})(?![a-z\d])", re.IGNORECASE
+)
+_OTHER_MISSION = re.compile(r"(?<![a-z\d])(L[COTEM]0\d_|HLS\.|landsat)", re.IGNORECASE)
+_ANCILLARY = re.compile(
+    r"(?<![a-z\d])(TCI|PVI|AOT|WVP|MSK|QA\d*|CLD|SNW|ql|visual|preview|thumb\w*|overview)(?![a-z\d])",
+    re.IGNORECASE,
+)
+"""The previews and quality layers that lie beside a product's bands."""
+_PRODUCT_XML = re.compile(r"MTD_MSIL(1C|2A)\.xml$")
+
+
+@dataclass(frozen=True)
+class Product:
+    """One image whose bands are files, or bands of a file, and what its metadata says."""
+
+    path: str
+    bands: Mapping[str, str | RasterFile]
+    time: datetime | None = None
+    is_sentinel2: bool = True
+    is_top_of_atmosphere: bool = False
+    quantification: float = 10_000
+    offsets: Mapping[str, float] | None = None
+    """To add to the stored numbers of each band; None where nothing says."""
+    is_original: bool = False
+    """Whether this is ESA's own metadata. That of a provider's copy can be wrong."""
+
+    def open(self, band: str, crs: str | None) -> RasterFile:
+        file = self.bands[band]
+        return RasterFile.open(file, crs=crs) if isinstance(file, str) else file
+
+
+def find_products(files: Sequence[str], crs: str | None) -> tuple[list[Product], list[str]]:
+    """The products among some files, and the files that are whole images."""
+    # Beside images, a zip is the download that they came from, unless it is named as a product.
+    images = [
+        path for path in files if not path.lower().endswith(".zip") or "MSIL" in Path(path).name
+    ]
+    files = images or files
+    roots = list(dict.fromkeys(filter(None, map(_safe_root, files))))
+    loose = [path for path in files if not any(map(Path(path).is_relative_to, roots))]
+    products, groups = [_open_safe(root) for root in roots], defaultdict(list)
+    for path in loose:
+        if (match := _BAND.search(Path(path).stem)) and not _ANCILLARY.search(Path(path).name):
+            groups[_folder(path), Path(path).stem[: match.start()]].append(path)
+    used = set()
+    for (folder, _), paths in groups.items():
+        if product := _open_band_files(folder, paths, crs):
+            products.append(product)
+            used.update(paths)
+    rest = [path for path in loose if path not in used]
+    return products, [
+        path for path in rest if not (products and _ANCILLARY.search(Path(path).name))
+    ]
+
+
+def _safe_root(path: str) -> Path | None:
+    if Path(path).name == "manifest.safe" or _PRODUCT_XML.search(path):
+        return Path(path).parent
+    return Path(path) if path.lower().endswith(SAFE_SUFFIXES) else None
+
+
+def from_stack(raster: RasterFile, scl: str | None = None) -> Product | None:
+    """A file whose band names are those of Sentinel-2, as exported by openEO or Earth Engine."""
+    bands: dict[str, str | RasterFile] = {
+        band: replace(raster, bands=(number,))
+        for number, name in enumerate(raster.names, 1)
+        if re.fullmatch(r"B\d\d?|B8A|SCL", name, re.IGNORECASE) and (band := sentinel2_band(name))
+    }
+    if len(bands) < 2 or len(raster.names) > 26 or not _is_sentinel2(bands, raster):
+        return None
+    product = Product(raster.path, bands | ({"SCL": scl} if scl else {}), _time(raster.path))
+    return _described(product, {"name": Path(raster.path).name})
+
+
+def classification_of(path: str) -> str | None:
+    """Where sen2r puts the SCL band that goes with a file of all the other bands."""
+    name = Path(path).name
+    return path.removesuffix(name) + name.replace("_BOA_", "_SCL_") if "_BOA_" in name else None
+
+
+def band_order(name: str) -> tuple[int, int]:
+    """Colours come first, as in a picture; then bands by number."""
+    colours = ["red", "green", "blue", name.lower()]
+    return colours.index(name.lower()), int(re.sub(r"\D", "", name) or 0)
+
+
+def from_item(item: "Item") -> Product:
+    from sensors.stac import asset_path, band_fields, item_time
+
+    assets = {}
+    for key, asset in sorted(
+        item.assets.items(), key=lambda entry: _metres(entry[0]), reverse=True
+    ):
+        if band := sentinel2_band(re.sub(r"_\d\dm$", "", key)):
+            assets[band] = asset
+    labels = [item.id, item.collection_id, *map(item.properties.get, ("platform", "constellation"))]
+    if (
+        not assets.keys() - {"SCL"}
+        or not _SENTINEL2.search(str(labels))
+        or _OTHER_MISSION.search(str(labels))
+    ):
+        raise InputError(
+            f"The item {item.id} has the assets {', '.join(item.assets)}; expected the bands of "
+            "Sentinel-2. Check the collection, or name the image files themselves."
+        )
+    paths = {band: asset_path(item, asset) for band, asset in assets.items()}
+    fields = {band: band_fields(asset) for band, asset in assets.items()}
+    stated = {
+        band: round(each["offset"] / each["scale"])
+        for band, each in fields.items()
+        if each.get("scale") and each.get("offset")
+    }
+    product = Product(item.id, paths, item_time(item), offsets=stated or None)
+    return _described(product, {"id": item.id, "collection": item.collection_id, **item.properties})
+
+
+def _open_safe(root: Path) -> Product:
+    try:
+        if root.is_dir():
+            members = [str(path) for path in sorted(root.rglob("*"))]
+            texts = [Path(path).read_bytes() for path in members if _PRODUCT_XML.search(path)]
+        else:
+            with zipfile.ZipFile(root) as archive:
+                names = [name for name in archive.namelist() if "/._" not in name]
+                texts = [archive.read(name) for name in names if _PRODUCT_XML.search(name)]
+            members = [f"/vsizip/{{{root.absolute()}}}/{name}" for name in names]
+    except (OSError, zipfile.BadZipFile) as error:
+        raise InputError(f"{root} cannot be read ({error}). Download it again.") from error
+    images = [
+        path
+        for path in members
+        if "IMG_DATA" in Path(path).parts and path.lower().endswith((".jp2", ".tif", ".tiff"))
+    ]
+    bands = _by_band(images)
+    if len(texts) != 1 or not bands:
+        raise InputError(
+            f"{root} has {len(texts)} of MTD_MSIL1C.xml or MTD_MSIL2A.xml and {len(bands)} bands "
+            "in IMG_DATA; expected one whole Sentinel-2 product. Download it again."
+        )
+    return _with_xml(Product(str(root), bands), texts[0])
+
+
+def _open_band_files(folder: Path, paths: list[str], crs: str | None) -> Product | None:
+    """Files named for bands as one product, unless they are tiles with names such as B1 and B2."""
+    bands = _by_band(paths)
+    homes = [folder, *(folder.parents[:3] if folder.name == "IMG_DATA" else ())]
+    for xml in (file for home in homes for file in home.glob("MTD_MSIL[12][AC].xml")):
+        return _with_xml(Product(str(folder), bands), xml.read_bytes())
+    if len(bands) == 1 and ("SCL" in bands or not _SENTINEL2.search(_tail(paths[0]))):
+        return None
+    rasters = {band: RasterFile.open(path, crs=crs) for band, path in bands.items()}
+    finest = min(
+        rasters.values(), key=lambda raster: (raster.footprint.resolution, -len(raster.dtype))
+    )
+    ground = finest.grid.extent
+    if any(
+        len(raster.bands) > 1
+        or (raster.grid.extent.to_crs(ground.crs) & ground).area < ground.area / 2
+        for raster in rasters.values()
+    ):
+        return None
+    product = Product(str(folder), rasters, _time(paths[0]))
+    if not _is_sentinel2(rasters, finest):
+        return replace(product, is_sentinel2=False)
+    return _described(product, {"name": _tail(paths[0]), **_sidecar(folder, product.time)})
+
+
+def _by_band(paths: Iterable[str]) -> dict[str, str]:
+    """The finest file of each band, under the name that the file gives it."""
+    ordered = sorted(paths, key=lambda path: _metres(Path(path).stem), reverse=True)
+    found = {match[1]: path for path in ordered if (match := _BAND.search(Path(path).stem))}
+    return {name.upper() if name.lower() == "scl" else name: path for name, path in found.items()}
+
+
+def _is_sentinel2(bands: Iterable[str], finest: RasterFile) -> bool:
+    names = [name.upper() for name in bands]
+    if "int8" in finest.dtype or _OTHER_MISSION.search(_tail(finest.path)):
+        return False
+    are_numbered = all(re.fullmatch(r"B\d\d?", name) for name in names)
+    return all(map(sentinel2_band, names)) and bool(
+        {"B8A", "SCL"} & set(names)
+        or _SENTINEL2.search(_tail(finest.path))
+        or (are_numbered and 6 < finest.footprint.resolution < 21)
+    )
+
+
+def _with_xml(product: Product, text: bytes) -> Product:
+    try:
+        tree = ElementTree.fromstring(text)
+        is_level1 = "1C" in tree.findtext(".//PRODUCT_TYPE", "")
+        scale = tree.findtext(
+            ".//QUANTIFICATION_VALUE" if is_level1 else ".//BOA_QUANTIFICATION_VALUE"
+        )
+        order = list(SENTINEL2_BANDS.values())
+        offsets = tree.iter("RADIO_ADD_OFFSET" if is_level1 else "BOA_ADD_OFFSET")
+        return replace(
+            product,
+            time=datetime.fromisoformat(tree.findtext(".//PRODUCT_START_TIME", "").rstrip("Z")),
+            is_top_of_atmosphere=is_level1,
+            quantification=float(scale or product.quantification),
+            offsets={
+                order[int(each.attrib["band_id"])]: float(each.text or "") for each in offsets
+            },
+            is_original=True,
+        )
+    except (ElementTree.ParseError, ValueError, LookupError) as error:
+        raise InputError(
+            f"The metadata of {product.path} cannot be read ({error}). Download it again."
+        ) from error
+
+
+def _described(product: Product, facts: Mapping[str, Any]) -> Product:
+    """Take the level and the offset from names, STAC properties or Earth Engine's."""
+    facts = {key.rpartition(":")[2].lower(): value for key, value in facts.items()}
+    keys = ("name", "id", "collection", "product_id", "product_uri", "product_type")
+    names = " ".join(str(facts.get(key, "")) for key in keys)
+    in_name = re.search(r"_N(\d\d)(\d\d)_", names)
+    baseline = str(facts.get("processing_baseline") or facts.get("version") or "")
+    if not re.fullmatch(r"\d\d?\.\d+", baseline):
+        baseline = f"{in_name[1]}.{in_name[2]}" if in_name else ""
+    offsets = product.offsets
+    if facts.get("boa_offset_applied") or "HARMONIZED" in names.upper():
+        offsets = {}
+    elif offsets is None and baseline:
+        offsets = (
+            dict.fromkeys(SENTINEL2_BANDS.values(), BASELINE_OFFSET) if float(baseline) >= 4 else {}
+        )
+    is_level1 = bool(re.search("L1C|MSI1C|_TOA_", names, re.IGNORECASE)) or "B10" in product.bands
+    return replace(
+        product, offsets=offsets, is_top_of_atmosphere=is_level1 and "SCL" not in product.bands
+    )
+
+
+def _sidecar(folder: Path, time: datetime | None) -> dict[str, Any]:
+    """The properties in the one Earth Engine record or STAC item that lies with the bands."""
+    records = []
+    for path in sorted(folder.glob("*.json")):
+        try:
+            record = json.loads(path.read_bytes())
+            records.append({"id": record.get("id", ""), **record.get("properties", record)})
+        except (ValueError, AttributeError, TypeError):
+            continue  # Some other file.
+    records = [each for each in records if "processing_baseline" in str(list(each)).lower()]
+    is_of_the_day = [each for each in records if not time or f"{time:%Y%m%d}" in str(each)]
+    return is_of_the_day[0] if len(is_of_the_day) == 1 else {}
+
+
+def _folder(path: str) -> Path:
+    """The folder of a product's bands, of which R10m, R20m and R60m are parts."""
+    folder = Path(path).parent
+    return folder.parent if re.fullmatch(r"R\d\dm", folder.name) else folder
+
+
+def _tail(path: str) -> str:
+    return f"{_folder(path).name}/{Path(path).name}"
+
+
+def _time(path: str) -> datetime | None:
+    return time_in_name(path) or time_in_name(_folder(path))
+
+
+def _metres(name: str) -> int:
+    match = re.search(r"_(\d\d)m$", name)
+    return int(match[1]) if match else 0
