@@ -14,28 +14,23 @@ from safetensors.torch import save_file
 from fusion.inputs import Input
 from fusion.models.network import FusionNetwork
 from fusion.project import Architecture
+from fusion.reading import Reading
 from sensors.errors import InputError
 from sensors.files import PathLike, whole_or_nothing
-from sensors.source import Fitted, Options, parse_options
+from sensors.source import Fitted, parse_options
 
 FORMAT_VERSION = 1
 
 
-class Card(Options):
+class Card(Reading):
     """All about a model but its tensors."""
 
     format_version: int = FORMAT_VERSION
-    target: str
     architecture: Architecture
     heads: list[str]
     resolution: float
+    coregister: bool = True
     inputs: dict[str, Input]
-    threshold: float
-    """The probability from which a pixel counts as the target."""
-    vectors: dict[str, Any]
-    """The settings that turn probability into roads or buildings."""
-    training: dict[str, Any]
-    """The budget, the curves and the validation scores."""
 
 
 @dataclass(frozen=True)

@@ -1,38 +1,68 @@
 """`geofuse inspect`: what a file is, as geofuse would read it."""
 
 import json
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
-from sensors.errors import InputError
+from sensors.coregister import measure_shift
+from sensors.errors import InputError, suggest
 from sensors.files import VECTOR_SUFFIXES, PathLike, find_files, is_remote
 from sensors.grid import LONLAT, find_scenes, reproject
 from sensors.layer import band_names, band_units
 from sensors.source import Source, adapter, adapters, open_source
+from sensors.stack import overlaps
 
 _GENERAL_LAST = ("elevation", "optical")
 """Adapters that would take any raster are asked after those that know their own."""
 
 
-def inspect(path: PathLike, *, sensor: str | None = None, **options: Any) -> dict[str, Any]:
-    """A file's sensor, CRS, units, bands and extent, and `problems` that would stop its use."""
-    if not is_remote(path) and not Path(path).exists():
-        raise InputError(f"{path} does not exist. Check the path.")
+def inspect(
+    paths: Sequence[PathLike], *, sensor: str | None = None, **options: Any
+) -> list[dict[str, Any]]:
+    """Each file's sensor, CRS, units, bands and extent, and the `problems` found in it.
+
+    A file that overlaps the first also gets its `shift` to that one. Each of `options` goes to
+    the adapters that have it.
+    """
+    for path in paths:
+        if not is_remote(path) and not Path(path).exists():
+            raise InputError(f"{path} does not exist. Check the path.")
+    if options:
+        known = {key for name in adapters() for key in adapter(name).model_fields}
+        for key in options.keys() - known:
+            raise InputError(f"No sensor has the option '{key}'. {suggest(key, sorted(known))}")
+    found, sources = zip(*(_inspect(path, sensor, options) for path in paths), strict=True)
+    if (first := sources[0]) is not None:
+        ground = [footprint.outline for footprint in first.footprints()]
+        for facts, source in zip(found[1:], sources[1:], strict=True):
+            if source is not None and overlaps(source.footprints(), ground):
+                facts["shift"] = measure_shift(first, source).to_json()
+    return list(found)
+
+
+def _inspect(
+    path: PathLike, sensor: str | None, options: Mapping[str, Any]
+) -> tuple[dict[str, Any], Source | None]:
     facts: dict[str, Any] = {"file": str(path)}
+    source = None
     try:
         if sensor is None and str(path).endswith(".safetensors"):
             facts |= _describe_model(path)
         elif sensor is None and str(path).lower().endswith(VECTOR_SUFFIXES) and not _claims(path):
             facts |= _describe_vectors(path, options.get("crs"))
         else:
-            facts["sensor"] = sensor or guess_sensor(path)
-            facts |= _describe_source(open_source(facts["sensor"], path, **options))
+            facts["sensor"] = sensor = sensor or guess_sensor(path)
+            own = {key: options[key] for key in options.keys() & adapter(sensor).model_fields}
+            source = open_source(sensor, path, **own)
+            facts |= source.describe()
+            facts |= _describe_layer(source)
     except InputError as error:
-        return facts | {"problems": [str(error)], "usable": False}
-    return facts | {"problems": facts.pop("problems", []), "usable": True}
+        return facts | {"problems": [*facts.pop("problems", []), str(error)], "usable": False}, None
+    return facts | {"problems": facts.pop("problems", []), "usable": True}, source
 
 
 def guess_sensor(path: PathLike) -> str:
@@ -51,7 +81,7 @@ def _claims(path: PathLike) -> list[str]:
     return [name for name in names if name in adapters() and adapter(name).recognises(str(path))]
 
 
-def _describe_source(source: Source) -> dict[str, Any]:
+def _describe_layer(source: Source) -> dict[str, Any]:
     footprints = source.footprints()
     resolution = footprints[0].resolution
     layer = source.layer(find_scenes(footprints, resolution)[0].grid[:64, :64])
@@ -65,7 +95,6 @@ def _describe_source(source: Source) -> dict[str, Any]:
         "extent": np.round([*bounds[:, :2].min(axis=0), *bounds[:, 2:].max(axis=0)], 6).tolist(),
         "bands": band_names(layer),
         "units": list(dict.fromkeys(band_units(layer))),
-        **source.describe(),
     }
 
 

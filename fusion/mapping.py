@@ -12,19 +12,19 @@ import xarray as xr
 from odc.geo import CRS
 from odc.geo.geom import Geometry
 
-from fusion.checkpoint import Card
 from fusion.metrics import score_pixels
 from fusion.project import TestSet
+from fusion.reading import Reading
 from fusion.report import Curve, Report, Result, SceneView, write_report
 from fusion.targets import target_named
 from sensors.grid import reproject
-from sensors.labels import Labels, inside, labelled_area
+from sensors.labels import Labels, labelled_area, masked
 from sensors.stack import Stack
 
 
 @dataclass(frozen=True)
 class Map:
-    card: Card
+    reading: Reading
     stack: Stack
     probabilities: Sequence[xr.DataArray]
     vectors: gpd.GeoDataFrame
@@ -34,32 +34,29 @@ class Map:
 
     @classmethod
     def extract(
-        cls, card: Card, stack: Stack, probabilities: Sequence[xr.DataArray], folder: Path
+        cls, reading: Reading, stack: Stack, probabilities: Sequence[xr.DataArray], folder: Path
     ) -> "Map":
         """Vectorise, and write the vectors into `folder`."""
-        target = target_named(card.target, "The model")
-        vectors = target.extract(probabilities, card.vectors, stack)
+        target = target_named(reading.target, "The model")
+        vectors = target.extract(probabilities, reading.vectors, stack)
         target.write(vectors, folder / f"{target.name}.gpkg")
-        return cls(card, stack, probabilities, vectors)
+        return cls(reading, stack, probabilities, vectors)
 
     def scored(self, test: TestSet, truth: Labels, area: Sequence[Geometry]) -> "Map":
         """With scores on the ground that is mapped, labelled and, if there is any, in `area`."""
-        target, crs = target_named(self.card.target, "The model"), self.stack.scenes[0].grid.crs
+        target, crs = target_named(self.reading.target, "The model"), self.stack.scenes[0].grid.crs
         grids = [scene.grid for scene in self.stack.scenes]
         on_scenes = [truth.layer(grid) for grid in grids]
         own = on_scenes if truth.is_vector else truth.native_layers()
         ground = _union([scene.outline for scene in self.stack.scenes], crs)
         ground = ground & _union(area, crs) if area else ground
         surfaces = [probability[:1] for probability in self.probabilities]
-        scores = score_pixels(surfaces, own, threshold=self.card.threshold, area=ground)
+        scores = score_pixels(surfaces, own, threshold=self.reading.threshold, area=ground)
 
         true_vectors = target.true_vectors(test.vectors or truth, grids)
         labelled = _union([ground & labelled_area(own, crs)], crs)
         scores |= target.score(true_vectors, self.vectors, labelled, test)
-        truths = [
-            layer.copy(data=layer.data * inside(ground, grid).data)
-            for layer, grid in zip(on_scenes, grids, strict=True)
-        ]
+        truths = [masked(layer, ground) for layer in on_scenes]
         return replace(self, scores=scores, truths=truths, true_vectors=true_vectors)
 
 
@@ -71,23 +68,25 @@ def write_map_report(
         name: {"sensor": source.sensor, "files": len(source.files), **source.describe()}
         for name, source in stack.sources.items()
     }
+    for name, shift in stack.shifts.items():
+        facts[name][f"shift to {stack.reference}"] = str(shift)
     write_report(path, Report(title, [_result(each) for each in maps], facts, timings, notes))
 
 
 def _result(mapped: Map) -> Result:
-    stack, card = mapped.stack, mapped.card
+    stack, reading = mapped.stack, mapped.reading
     truths = mapped.truths or [None] * len(stack.scenes)
     scenes = [
         SceneView(scene.name, {n: stack.layer(n, scene.grid) for n in stack.sources}, p[:1], truth)
         for scene, p, truth in zip(stack.scenes, mapped.probabilities, truths, strict=True)
     ]
-    curves = _curves(card.training) if mapped.scores else {}
+    curves = _curves(reading.training) if mapped.scores and reading.training else {}
     return Result(
-        card.target,
+        reading.target,
         scenes,
         mapped.vectors,
         mapped.true_vectors,
-        card.threshold,
+        reading.threshold,
         mapped.scores,
         curves,
     )

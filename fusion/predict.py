@@ -1,24 +1,21 @@
 """`geofuse predict`: a model on new files."""
 
-import json
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import xarray as xr
+from odc.geo.geom import Geometry
 
 from fusion.checkpoint import Card, Model
 from fusion.device import Device
 from fusion.inference import Predictor
 from fusion.results import PROBABILITY, REPORT, Timings, result_folder
 from sensors import tiling
-from sensors.cog import write_cog
 from sensors.errors import InputError, suggest
 from sensors.files import PathLike
-from sensors.progress import progress
-from sensors.raster import read_raster
 from sensors.source import Source, open_source
-from sensors.stack import Stack, stack_sources
+from sensors.stack import stack_sources
 
 
 def predict(
@@ -49,9 +46,15 @@ def predict(
         with timings.step("Stack"):
             # In the model's order, so that the order of the arguments cannot change the grid.
             ordered = {name: opened[name] for name in loaded.card.inputs if name in opened}
-            stack = stack_sources(ordered, resolution=loaded.card.resolution, area=_outline(area))
+            stack = stack_sources(
+                ordered,
+                resolution=loaded.card.resolution,
+                area=_outline(area),
+                coregister=loaded.card.coregister,
+            )
         with timings.step("Predict"):
-            probabilities = write_probabilities(loaded, stack, Device.choose(device), work)
+            predictor = Predictor(loaded, Device.choose(device))
+            probabilities = loaded.card.write(partial(predictor.layer, stack), stack, work)
         if not probability_only:
             from fusion.mapping import Map, write_map_report
 
@@ -63,27 +66,6 @@ def predict(
     return Path(out)
 
 
-def write_probabilities(
-    model: Model, stack: Stack, device: Device, folder: Path
-) -> list[xr.DataArray]:
-    """Stream each scene to a COG, and return those as lazy layers."""
-    predictor = Predictor(model, device)
-    tags = {
-        "GEOFUSE_THRESHOLD": model.card.threshold,
-        "GEOFUSE_VECTORS": json.dumps(model.card.vectors),
-    }
-    paths = [
-        write_cog(
-            predictor.layer(stack, scene),
-            folder / PROBABILITY / f"{scene.name}.tif",
-            fraction=True,
-            tags=tags,
-        )
-        for scene in progress(stack.scenes, "Predicting")
-    ]
-    return [read_raster(path) for path in paths]
-
-
 def _open_input(card: Card, name: str, entry: object) -> Source:
     if name not in card.inputs:
         raise InputError(f"The model has no source '{name}'. {suggest(name, card.inputs)}")
@@ -93,7 +75,7 @@ def _open_input(card: Card, name: str, entry: object) -> Source:
     )
 
 
-def _outline(area: PathLike | None) -> Any:
+def _outline(area: PathLike | None) -> Geometry | None:
     if area is None:
         return None
     from sensors.vectors import read_area

@@ -11,11 +11,13 @@ import yaml
 from odc.geo.geom import Geometry
 from pydantic import BeforeValidator, Field, StringConstraints
 
+from sensors.cube import CubeOptions
 from sensors.errors import InputError, suggest
 from sensors.files import PathLike
+from sensors.grid import Footprint, Scene, find_scenes, lonlat_box
 from sensors.labels import Labels
 from sensors.source import Options, Source, adapter, parse_options
-from sensors.stack import Stack, stack_sources
+from sensors.stack import Stack, stack_sources, whereabouts
 
 SourceName = Annotated[str, StringConstraints(pattern=r"^[^\W\d][\w-]*$")]
 
@@ -54,6 +56,7 @@ class _ProjectFile(Options):
     resolution: float | None = Field(None, gt=0)
     sources: dict[SourceName, dict[str, Any]] = Field(min_length=1)
     coregister: bool = True
+    cube: CubeOptions = CubeOptions()
     labels: Any = None
     test: _TestSection = _TestSection()
     model: Annotated[
@@ -94,10 +97,13 @@ class Project:
     model: Architecture
     training: Training
     coregister: bool
+    cube: CubeOptions
 
     @cached_property
     def stack(self) -> Stack:
-        return stack_sources(self.sources, resolution=self.resolution, area=self.area)
+        return stack_sources(
+            self.sources, resolution=self.resolution, area=self.area, coregister=self.coregister
+        )
 
     @cached_property
     def test_stack(self) -> Stack:
@@ -105,7 +111,12 @@ class Project:
         if not self.test.sources:
             return self.stack
         sources = {**self.sources, **self.test.sources}
-        return stack_sources(sources, resolution=self.stack.resolution, area=self.test.area)
+        return stack_sources(
+            sources,
+            resolution=self.stack.resolution,
+            area=self.test.area,
+            coregister=self.coregister,
+        )
 
     @property
     def inputs(self) -> list[Source | Labels]:
@@ -128,11 +139,13 @@ def load_project(project: PathLike | Project) -> Project:
         raise InputError(f"{project} cannot be read as a YAML project file: {error}") from error
     file = parse_options(_ProjectFile, typed, str(project))
 
-    def source(key: str, options: Mapping[str, Any]) -> Source:
+    def source(key: str, options: Mapping[str, Any], within: Geometry | None) -> Source:
         options = {"dates": file.dates, **options}
         if "sensor" not in options:
             raise InputError(f"{project}: {key} names no sensor. Add one, as in `sensor: optical`.")
         sensor = adapter(str(options.pop("sensor")))
+        if within is not None and "area" in sensor.model_fields:
+            options.setdefault("area", lonlat_box(within))
         return parse_options(sensor, options, f"{project}, {key}", path.parent)
 
     def labels(key: str, entry: object) -> Labels | None:
@@ -149,28 +162,33 @@ def load_project(project: PathLike | Project) -> Project:
 
     for name in file.test.sources.keys() - file.sources.keys():
         raise InputError(f"{project}: unknown test source '{name}'. {suggest(name, file.sources)}")
+    mapped_area, test_area = area(file.area), area(file.test.area)
     test = TestSet(
         sources={
-            name: source(f"test.sources.{name}", file.sources[name] | _as_options(entry))
+            name: source(f"test.sources.{name}", file.sources[name] | _as_options(entry), test_area)
             for name, entry in file.test.sources.items()
         },
         labels=labels("test.labels", _inherit(file.labels, file.test.labels)),
         vectors=labels("test.vectors", file.test.vectors),
-        area=area(file.test.area),
+        area=test_area,
         snap=file.test.snap,
         buffer=file.test.buffer,
     )
     return Project(
         path=path,
         target=file.target,
-        area=area(file.area),
+        area=mapped_area,
         resolution=file.resolution,
-        sources={name: source(f"sources.{name}", entry) for name, entry in file.sources.items()},
+        sources={
+            name: source(f"sources.{name}", entry, mapped_area)
+            for name, entry in file.sources.items()
+        },
         labels=labels("labels", file.labels),
         test=test,
         model=file.model,
         training=file.training,
         coregister=file.coregister,
+        cube=file.cube,
     )
 
 
@@ -183,3 +201,17 @@ def _inherit(labels: object, test_labels: object) -> object:
     if test_labels is None or isinstance(test_labels, dict):
         return test_labels
     return _as_options(labels) | {"path": test_labels, "area": None}
+
+
+def labelled_scenes(stack: Stack, labels: Labels) -> list[Scene]:
+    """The parts of a stack's scenes that labels cover."""
+    outlines = [footprint.outline for footprint in labels.footprints()]
+    ground = [Footprint(scene.outline, stack.resolution, scene.grid) for scene in stack.scenes]
+    scenes = find_scenes(ground, stack.resolution, within=outlines)
+    if not scenes:
+        raise InputError(
+            f"{labels.path[0]} (labels, {whereabouts(outlines[0])}) does not overlap the source "
+            f"'{stack.reference}' ({whereabouts(stack.scenes[0].outline)}). Check the paths, the "
+            "CRS and the order of longitude and latitude."
+        )
+    return scenes

@@ -3,21 +3,23 @@
 import json
 import shutil
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from fusion.device import Device
+from odc.geo.geom import Geometry
+
 from fusion.mapping import Map, write_map_report
-from fusion.predict import write_probabilities
-from fusion.project import Project, load_project
+from fusion.project import Project, labelled_scenes, load_project
+from fusion.reading import Reading, SceneProbability
 from fusion.results import MODEL, PROBABILITY, REPORT, SCORES, Timings, result_folder
 from fusion.targets import target_named
-from fusion.training.ground import labelled_scenes, prepare_ground
-from fusion.training.train import fit_model
 from sensors import tiling
 from sensors.errors import InputError
 from sensors.files import PathLike
 from sensors.grid import Footprint
+from sensors.labels import masked
+from sensors.progress import say
 from sensors.stack import Stack, overlaps, whereabouts
 
 
@@ -41,35 +43,64 @@ def run(
         tiling.chunked(chunk_size),
         result_folder(out, names, inputs=project.files, overwrite=overwrite) as work,
     ):
-        mapped = map_project(project, work, Device.choose(device), timings)
+        mapped = map_project(project, work, device, timings)
         write_map_report([mapped], work / REPORT, project.path.parent.name, timings, notes)
     return dict(mapped.scores)
 
 
-def map_project(project: Project, work: Path, device: Device, timings: Timings) -> Map:
+def map_project(project: Project, work: Path, device: str | None, timings: Timings) -> Map:
     """Write all results but the report into `work`."""
     target, test = target_named(project.target, project.path), project.test
     with timings.step("Stack"):
         stack = project.test_stack
         _check_test_set(project, stack)
+    if project.labels is None:
+        reading, held_out = Reading(target=target.name), []
+        probability = _evidence(project, stack)
+    else:
+        reading, probability, held_out = _train(project, work, device, timings)
+    with timings.step("Predict"):
+        probabilities = reading.write(probability, stack, work)
+    with timings.step("Vectorise"):
+        mapped = Map.extract(reading, stack, probabilities, work)
+    if truth := test.truth or project.labels:
+        with timings.step("Score"):
+            mapped = mapped.scored(test, truth, held_out if test.area is None else [test.area])
+        (work / SCORES).write_text(json.dumps(mapped.scores, indent=2) + "\n")
+    return mapped
+
+
+def _train(
+    project: Project, work: Path, device: str | None, timings: Timings
+) -> tuple[Reading, SceneProbability, list[Geometry]]:
+    """Train and save a model. Also returns the blocks held out for the test, if any."""
+    from fusion.device import Device
+    from fusion.inference import Predictor
+    from fusion.training.ground import prepare_ground
+    from fusion.training.train import fit_model
+
+    target, stack = target_named(project.target, project.path), project.test_stack
+    chosen = Device.choose(device)
+    with timings.step("Cache"):
         ground = prepare_ground(project, target, project.stack, work / "cache")
-        for name in stack.sources:  # Test files with other bands should fail now, not in an hour.
-            ground.inputs[name].layer(stack, name, stack.scenes[0].grid, ground.fitted[name])
-    model = fit_model(project, target, ground, device, work.parent, timings)
+    for name in stack.sources:  # Test files with other bands should fail now, not in an hour.
+        ground.inputs[name].layer(stack, name, stack.scenes[0].grid, ground.fitted[name])
+    model = fit_model(project, target, ground, chosen, work.parent, timings)
     model.save(work / MODEL)
     shutil.rmtree(work / "cache")
-    with timings.step("Predict"):
-        probabilities = write_probabilities(model, stack, device, work)
-    with timings.step("Vectorise"):
-        mapped = Map.extract(model.card, stack, probabilities, work)
-    with timings.step("Score"):
-        truth = test.truth or project.labels
-        assert truth is not None
-        mapped = mapped.scored(
-            test, truth, ground.test_blocks if test.area is None else [test.area]
-        )
-    (work / SCORES).write_text(json.dumps(mapped.scores, indent=2) + "\n")
-    return mapped
+    return model.card, partial(Predictor(model, chosen).layer, stack), ground.test_blocks
+
+
+def _evidence(project: Project, stack: Stack) -> SceneProbability:
+    """The probability that a source gives by itself, for a project without labels."""
+    for name, source in stack.sources.items():
+        if project.target == "buildings" and hasattr(source, "building_probability"):
+            say(f"No labels: finding the buildings in '{name}' without a model.")
+            find = partial(stack.read, name, source.building_probability)
+            return lambda scene: masked(find(scene.grid), scene.outline)
+    raise InputError(
+        f"{project.path} has no `labels`. Add some: only buildings in LiDAR are found without."
+    )
 
 
 def _check_test_set(project: Project, stack: Stack) -> None:

@@ -74,6 +74,13 @@ def centre_lonlat(outline: Geometry) -> tuple[float, float]:
     return float(lon), float(lat)
 
 
+def lonlat_box(outline: Geometry) -> tuple[float, float, float, float]:
+    """West, south, east and north. Across the antimeridian, east is less than west."""
+    to_lonlat = pyproj.Transformer.from_crs(outline.crs.proj, LONLAT.proj, always_xy=True)
+    west, south, east, north = to_lonlat.transform_bounds(*outline.geom.bounds)
+    return west, south, east - 360 if east > 180 else east, north
+
+
 def is_metric(outline: Geometry, crs: CRS | None = None) -> bool:
     """Whether a unit of `crs` (default: the outline's own) is a metre on the ground there."""
     crs = crs or outline.crs

@@ -18,6 +18,7 @@ from sensors import tiling
 from sensors.errors import InputError
 from sensors.files import VECTOR_SUFFIXES
 from sensors.grid import Footprint, reproject, touching_groups
+from sensors.layer import grid_of
 from sensors.raster import RASTER_SUFFIXES, RasterFile, mosaic
 from sensors.source import Files, Paths
 
@@ -145,6 +146,11 @@ def burn(shapes: Sequence[shapely.Geometry], window: GeoBox) -> np.ndarray:
 def inside(outline: Geometry, grid: GeoBox) -> xr.DataArray:
     """A lazy layer that is 1 inside an outline and NaN outside."""
     return tiling.generate(partial(_fill, reproject(outline, grid.crs).geom), grid, ["inside"])
+
+
+def masked(layer: xr.DataArray, outline: Geometry) -> xr.DataArray:
+    """A layer with NaN outside an outline."""
+    return tiling.map_chunks(np.multiply, layer, inside(outline, grid_of(layer)))
 
 
 @dataclass(frozen=True)

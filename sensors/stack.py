@@ -26,12 +26,12 @@ class Stack:
     """What was measured for each source but the reference. Layers come with it applied."""
 
     def layer(self, name: str, grid: GeoBox) -> xr.DataArray:
-        return self._read(name, self.sources[name].layer, grid)
+        return self.read(name, self.sources[name].layer, grid)
 
     def features(self, name: str, grid: GeoBox, fitted: Fitted) -> xr.DataArray:
-        return self._read(name, lambda on: self.sources[name].features(on, fitted), grid)
+        return self.read(name, lambda on: self.sources[name].features(on, fitted), grid)
 
-    def _read(
+    def read(
         self, name: str, read: Callable[[GeoBox], xr.DataArray], grid: GeoBox
     ) -> xr.DataArray:
         shift = self.shifts.get(name)

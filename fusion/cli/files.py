@@ -6,7 +6,16 @@ from typing import Annotated
 
 import typer
 
-from fusion.cli.shared import AdapterOptions, Area, Crs, Json, Overwrite, adapter_options, show
+from fusion.cli.shared import (
+    AdapterOptions,
+    Area,
+    Crs,
+    Json,
+    Overwrite,
+    adapter_options,
+    show,
+    yaml_value,
+)
 
 commands = typer.Typer()
 
@@ -23,10 +32,10 @@ def inspect(
     option: AdapterOptions = None,
     as_json: Json = False,
 ) -> None:
-    """Show each file's sensor, CRS, units, bands and extent, and any problems."""
+    """Show each file's sensor, CRS, units, bands and extent, its problems, and its shift."""
     from fusion.inspection import inspect
 
-    found = [inspect(file, sensor=sensor, **adapter_options(option)) for file in files]
+    found = inspect(files, sensor=sensor, **adapter_options(option))
     if as_json:
         typer.echo(json.dumps(found, indent=2))
     for facts in () if as_json else found:
@@ -34,6 +43,51 @@ def inspect(
         typer.echo()
     if not all(facts["usable"] for facts in found):
         raise typer.Exit(2)
+
+
+@commands.command()
+def despeckle(
+    source: Annotated[str, typer.Argument(metavar="IN")],
+    out: OutTif,
+    filter: Annotated[str, typer.Option(help="lee, refined-lee, frost, gamma-map...")] = "lee",
+    size: Annotated[int, typer.Option(help="The window's side, in pixels.")] = 7,
+    looks: Annotated[str, typer.Option(help="A number, or auto to estimate it.")] = "1",
+    scale: Annotated[
+        str | None, typer.Option(help="power, amplitude or db, if the file does not say.")
+    ] = None,
+    damping: Annotated[float | None, typer.Option(help="For frost and enhanced-lee.")] = None,
+    nodata: Annotated[float | None, typer.Option(help="If the file has no such tag.")] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Filter the speckle of a SAR raster. The result has the scale of the input."""
+    from sensors.sar import despeckle_file
+
+    despeckle_file(
+        source,
+        out,
+        filter=filter,
+        size=size,
+        looks=yaml_value(looks),
+        scale=scale,
+        damping=damping,
+        nodata=nodata,
+        overwrite=overwrite,
+    )
+
+
+@commands.command()
+def dsm(
+    clouds: Annotated[list[str], typer.Argument(metavar="IN...")],
+    out: OutTif,
+    resolution: Annotated[float, typer.Option(help="The pixel size, in metres.")],
+    crs: Crs = None,
+    fill: Annotated[bool, typer.Option(help="Fill pits and small voids.")] = True,
+    overwrite: Overwrite = False,
+) -> None:
+    """Grid point clouds into a surface model, in metres."""
+    from sensors.lidar import dsm
+
+    dsm(clouds, out, resolution=resolution, crs=crs, fill=fill, overwrite=overwrite)
 
 
 @commands.command()

@@ -37,10 +37,14 @@ def assignments(words: Sequence[str], form: str) -> list[tuple[str, str]]:
 
 
 def adapter_options(words: Sequence[str] | None) -> dict[str, Any]:
-    """`key=value` options, with each value read as in a project file."""
+    return {key: yaml_value(value) for key, value in assignments(words or (), "KEY=VALUE")}
+
+
+def yaml_value(text: str) -> Any:
+    """A value as it would be read from a project file."""
     import yaml
 
     try:
-        return {key: yaml.safe_load(value) for key, value in assignments(words or (), "KEY=VALUE")}
+        return yaml.safe_load(text)
     except yaml.YAMLError as error:
-        raise InputError(f"An option's value is not valid YAML: {error}") from error
+        raise InputError(f"'{text}' is not a valid YAML value: {error}") from error

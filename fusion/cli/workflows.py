@@ -45,6 +45,17 @@ def run(
 
 
 @commands.command()
+def stack(
+    project: ProjectFile, out: Out, chunk_size: ChunkSize = None, overwrite: Overwrite = False
+) -> None:
+    """Align the sources, and save each scene as a cube."""
+    from fusion.stack import stack
+
+    for path in stack(project, out, chunk_size=chunk_size, overwrite=overwrite):
+        typer.echo(path)
+
+
+@commands.command()
 def train(
     project: ProjectFile, out: Out, device: Device = None, overwrite: Overwrite = False
 ) -> None:

@@ -10,17 +10,16 @@ from odc.geo.geobox import GeoBox
 from odc.geo.geom import Geometry
 
 from fusion.inputs import Input, fit_input
-from fusion.project import Project
+from fusion.project import Project, labelled_scenes
 from fusion.targets import Target
 from fusion.training.cache import LABELS, CachedScene, in_whole_cells
 from fusion.training.split import Split, split_blocks
 from sensors import tiling
 from sensors.errors import InputError
-from sensors.grid import Footprint, Scene, find_scenes
 from sensors.labels import Labels, inside
 from sensors.progress import progress
 from sensors.source import Fitted
-from sensors.stack import Stack, overlaps, whereabouts
+from sensors.stack import Stack, overlaps
 
 
 @dataclass(frozen=True)
@@ -37,20 +36,6 @@ class Ground:
             self.scenes[b.scene].grid[b.top : b.top + b.size, b.left : b.left + b.size].extent
             for b in self.split.test
         ]
-
-
-def labelled_scenes(stack: Stack, labels: Labels) -> list[Scene]:
-    """The parts of a stack's scenes that labels cover."""
-    outlines = [footprint.outline for footprint in labels.footprints()]
-    ground = [Footprint(scene.outline, stack.resolution, scene.grid) for scene in stack.scenes]
-    scenes = find_scenes(ground, stack.resolution, within=outlines)
-    if not scenes:
-        raise InputError(
-            f"{labels.path[0]} (labels, {whereabouts(outlines[0])}) does not overlap the source "
-            f"'{stack.reference}' ({whereabouts(stack.scenes[0].outline)}). Check the paths, the "
-            "CRS and the order of longitude and latitude."
-        )
-    return scenes
 
 
 def prepare_ground(project: Project, target: Target, stack: Stack, folder: Path) -> Ground:

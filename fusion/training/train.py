@@ -67,8 +67,7 @@ def fit_model(
         heads=list(target.heads),
         resolution=project.stack.resolution,
         inputs=dict(ground.inputs),
-        threshold=0.5,
-        vectors={},
+        coregister=project.coregister,
         training=settings.model_dump() | {"loss": _loss_curve(losses)},
     )
     with timings.step("Validate"):
