@@ -10,11 +10,22 @@ import xarray as xr
 from odc.geo.geobox import GeoBox
 from odc.geo.geom import Geometry
 
-from fusion.metrics import score_lines
+from fusion.buildings import (
+    HEADS,
+    BuildingSettings,
+    extract_buildings,
+    heads_layer,
+    trace_outlines,
+    write_buildings,
+)
+from fusion.buildings.heads import footprints_of
+from fusion.metrics import score_lines, score_polygons
 from fusion.project import TestSet
 from fusion.roads import RoadSettings, extract_roads, fit_road_settings, trace_mask, write_roads
 from sensors.errors import InputError
+from sensors.grid import find_scenes
 from sensors.labels import Labels
+from sensors.layer import grid_of
 from sensors.stack import Stack
 
 Layers = Sequence[xr.DataArray]
@@ -79,7 +90,49 @@ class Roads(Target):
         return score_lines(truth, proposal, area=area, snap=test.snap, buffer=test.buffer)
 
 
-TARGETS: dict[str, Target] = {target.name: target for target in (Roads(),)}
+class Buildings(Target):
+    name = "buildings"
+    heads = HEADS
+
+    def training_layer(self, labels: Labels, grid: GeoBox) -> xr.DataArray:
+        return heads_layer(labels, grid)
+
+    def fit(self, probabilities: Layers, truths: Layers, threshold: float) -> dict[str, Any]:
+        return BuildingSettings(threshold=threshold).model_dump(mode="json")
+
+    def extract(
+        self, probabilities: Layers, settings: Mapping[str, Any], stack: Stack
+    ) -> gpd.GeoDataFrame:
+        heights = _heights(stack, [grid_of(layer) for layer in probabilities])
+        return extract_buildings(probabilities, BuildingSettings(**settings), heights=heights)
+
+    def write(self, vectors: gpd.GeoDataFrame, path: Path) -> None:
+        write_buildings(vectors, path)
+
+    def true_vectors(self, labels: Labels, grids: Sequence[GeoBox]) -> gpd.GeoDataFrame:
+        if labels.is_vector:
+            return footprints_of(labels)
+        # On the masks' own pixels, like the pixel scores.
+        footprints, wanted = labels.footprints(), [grid.extent for grid in grids]
+        scenes = find_scenes(footprints, min(each.resolution for each in footprints), within=wanted)
+        return trace_outlines([labels.layer(grid) for grid in [s.grid for s in scenes] or grids])
+
+    def score(
+        self, truth: gpd.GeoDataFrame, proposal: gpd.GeoDataFrame, area: Geometry, test: TestSet
+    ) -> dict[str, Any]:
+        return score_polygons(truth, proposal, area=area, buffer=test.buffer)
+
+
+def _heights(stack: Stack, grids: Sequence[GeoBox]) -> Layers | None:
+    """Height above ground on each grid, from the finest source that knows it."""
+    for name in sorted(stack.sources, key=stack.native_resolutions.__getitem__):
+        read = getattr(stack.sources[name], "height_above_ground", None)
+        if read and read(grids[0]) is not None:
+            return [stack.read(name, read, grid) for grid in grids]
+    return None
+
+
+TARGETS: dict[str, Target] = {target.name: target for target in (Roads(), Buildings())}
 
 
 def target_named(name: str | None, where: object) -> Target:

@@ -1,7 +1,8 @@
-"""How good a result is: scores of pixels, lines and graphs."""
+"""How good a result is: scores of pixels, lines, graphs and polygons."""
 
 from fusion.metrics.files import score
 from fusion.metrics.lines import score_lines
 from fusion.metrics.pixels import score_pixels
+from fusion.metrics.polygons import score_polygons
 
-__all__ = ["score", "score_lines", "score_pixels"]
+__all__ = ["score", "score_lines", "score_pixels", "score_polygons"]

@@ -21,13 +21,14 @@ SCORES = {
     "building_precision": ("Building precision", "Share of the found buildings that are true"),
     "building_recall": ("Building recall", "Share of the true buildings that were found"),
     "building_f1": ("Building F1", "How many buildings are matched one to one"),
+    "polygon_iou": ("Polygon IoU", "Overlap of found and true polygons, by area"),
     "boundary_iou": ("Boundary IoU", "Overlap along the outlines alone"),
     "polis": ("PoLiS", "Mean distance between matched outlines; lower is better"),
 }
 SETTINGS = {
     "threshold": ("Threshold", "Probability from which a pixel counts as found"),
     "snap": ("Snap", "How far a route's end may move to reach the other graph"),
-    "buffer": ("Buffer", "How far apart two lines may lie and still match"),
+    "buffer": ("Buffer", "How far apart two lines or outlines may lie and still match"),
 }
 IN_METRES = {"polis", "snap", "buffer"}
 HEADLINES = {

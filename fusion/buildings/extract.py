@@ -1,0 +1,148 @@
+"""Probability layers and masks to building polygons."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import geopandas as gpd
+import numpy as np
+import pandas as pd
+import pyogrio
+import shapely
+import xarray as xr
+from odc.geo import CRS
+from odc.geo.geobox import GeoBox
+
+from fusion.buildings.pieces import Pieces
+from fusion.buildings.separation import components, number_buildings, trim
+from fusion.buildings.settings import BuildingSettings, PixelSettings
+from fusion.buildings.squaring import square_off
+from sensors import tiling
+from sensors.files import PathLike, whole_or_nothing
+from sensors.grid import Footprint, metric_crs
+from sensors.layer import grid_of
+
+DEFAULTS = BuildingSettings()
+AS_DRAWN = BuildingSettings(wall=None, neck=0, min_area=0, detail=0)
+
+
+def extract_buildings(
+    probabilities: Sequence[xr.DataArray],
+    settings: BuildingSettings = DEFAULTS,
+    *,
+    heights: Sequence[xr.DataArray] | None = None,
+) -> gpd.GeoDataFrame:
+    """The buildings of one layer a scene, with the three heads or only the first.
+
+    Polygons have `area` in square metres, `confidence`, the mean probability, and, with `heights`
+    above ground on the same grids, `height`, the median. They are in the first layer's CRS, or in
+    its UTM zone if that CRS is not in true metres.
+    """
+    common = metric_crs([grid_of(probabilities[0]).extent])
+    scenes = [
+        _extract_scene([layer, heights[index]] if heights else [layer], settings, common)
+        for index, layer in enumerate(probabilities)
+    ]
+    table = pd.concat(scenes, ignore_index=True)
+    return table if heights else table.drop(columns="height")
+
+
+def trace_outlines(masks: Sequence[xr.DataArray]) -> gpd.GeoDataFrame:
+    """The pixel outlines of label layers (1, 0 or NaN), with nothing parted or dropped."""
+    return extract_buildings(masks, AS_DRAWN)
+
+
+def write_buildings(polygons: gpd.GeoDataFrame, path: PathLike) -> Path:
+    """Write a GeoPackage with the layer `buildings`."""
+    with whole_or_nothing(path) as scratch:
+        pyogrio.write_dataframe(polygons, scratch, "buildings", "GPKG", geometry_type="Polygon")
+    return Path(path)
+
+
+@dataclass(frozen=True)
+class _Chunk:
+    finished: pd.DataFrame
+    unfinished: Pieces
+    """The pieces that reach the next chunk, by themselves or through others that they touch."""
+    seam: np.ndarray
+    """Pixels that another chunk also numbers, as rows of their place and their piece."""
+
+
+def _extract_scene(
+    layers: Sequence[xr.DataArray], settings: BuildingSettings, crs: CRS
+) -> gpd.GeoDataFrame:
+    grid = grid_of(layers[0])
+    in_pixels = settings.in_pixels(Footprint.of(grid).resolution)
+    chunks = tiling.collect(partial(_extract_chunk, grid, in_pixels), *layers, halo=in_pixels.halo)
+    tables = [*(chunk.finished for chunk in chunks), _finish(_stitch(chunks), in_pixels)]
+    table = pd.concat(tables, ignore_index=True).sort_values(["row", "column"], ignore_index=True)
+    # Areas are measured in the scene's own zone: another scene's may be far from true here.
+    placed = gpd.GeoSeries(_place(table.pop("outline").to_numpy(), grid), crs=grid.crs.proj)
+    own = placed.to_crs(metric_crs([grid.extent]).proj)
+    table = table.assign(area=own.area)[["area", "confidence", "height"]]
+    return gpd.GeoDataFrame(table, geometry=own.to_crs(crs.proj))[table["area"] > 0]
+
+
+def _extract_chunk(
+    grid: GeoBox,
+    settings: PixelSettings,
+    window: GeoBox,
+    bands: np.ndarray,
+    height: np.ndarray | None = None,
+) -> _Chunk:
+    left, top = map(round, ~grid.transform @ (window.transform.c, window.transform.f))
+    numbers, cores = number_buildings(bands, settings)
+    own = np.ascontiguousarray(trim(numbers, 1))
+    metres = None if height is None else trim(height[0], settings.halo)
+    probability = trim(bands[0], settings.halo)
+    pieces, present = Pieces.cut(own, (left, top), trim(cores, 1), probability, metres)
+
+    blocks = components(numbers > 0)[1]
+    reaching = np.concatenate([blocks[0], blocks[-1], blocks[:, 0], blocks[:, -1]])
+    block_of = np.zeros(numbers.max() + 1, np.int32)
+    block_of[own] = trim(blocks, 1)
+    is_open = np.isin(block_of[present], reaching)
+
+    # The first row and column of a chunk are the ones just past the end of its neighbours.
+    on_seam = np.zeros(numbers.shape, bool)
+    on_seam[[1, -1], 1:] = on_seam[1:, [1, -1]] = True
+    rows, columns = np.nonzero(on_seam)
+    kept = np.isin(numbers[rows, columns], present[is_open])
+    rows, columns = rows[kept], columns[kept]
+    places = (top + rows) * (grid.width + 2) + left + columns
+    seam = np.column_stack([places, np.searchsorted(present[is_open], numbers[rows, columns])])
+    return _Chunk(_finish(pieces[~is_open], settings), pieces[is_open], seam)
+
+
+def _stitch(chunks: Sequence[_Chunk]) -> Pieces:
+    """Join the pieces that claim the same pixel of a seam."""
+    starts = np.cumsum([0, *(len(chunk.unfinished) for chunk in chunks[:-1])])
+    seams = np.concatenate(
+        [np.add(c.seam, (0, start)) for c, start in zip(chunks, starts, strict=True)]
+    )
+    places, owners = seams[np.argsort(seams[:, 0])].T
+    same = np.flatnonzero(places[1:] == places[:-1])
+    pieces = Pieces.concatenate([chunk.unfinished for chunk in chunks])
+    return pieces.joined(owners[same], owners[same + 1])
+
+
+def _finish(pieces: Pieces, settings: PixelSettings) -> pd.DataFrame:
+    pieces = pieces.with_annexes_joined(settings.min_core)
+    pieces = pieces[shapely.area(pieces.outlines) >= settings.min_area]
+    outlines = _without_small_holes(pieces.outlines, settings.min_area)
+    column, row = shapely.get_coordinates(shapely.point_on_surface(pieces.outlines)).T
+    if settings.corner_cost:
+        outlines = square_off(outlines, settings.corner_cost)
+    measures = {"confidence": pieces.confidence(), "height": pieces.median_height()}
+    return pd.DataFrame({"outline": outlines, "row": row, "column": column} | measures)
+
+
+def _without_small_holes(outlines: np.ndarray, min_area: float) -> np.ndarray:
+    rings, owners = shapely.get_rings(outlines, return_index=True)
+    kept = shapely.area(shapely.polygons(rings)) >= min_area
+    return shapely.polygons(rings[kept], indices=owners[kept]) if len(rings) else outlines
+
+
+def _place(outlines: np.ndarray, grid: GeoBox) -> np.ndarray:
+    return shapely.transform(outlines, lambda x, y: grid.transform @ (x, y), interleaved=False)
