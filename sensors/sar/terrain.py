@@ -13,6 +13,7 @@ import numpy as np
 import xarray as xr
 from affine import Affine
 from odc.geo.geobox import GeoBox
+from scipy.ndimage import binary_dilation
 
 from sensors import tiling
 from sensors.errors import InputError
@@ -161,7 +162,9 @@ def _project_over_relief(
         planes[:, shadow_share > 0.5] = np.nan
     if not geometry:
         return list(planes)
-    layover = bilinear(is_folded[None].astype(np.float32), *at)[0]
+    # A sharp crest lies at the very end of its fold, so it is found from the slope beside it.
+    overhanging = on_grid(binary_dilation(slant < 0)[None].astype(np.float32))
+    layover = np.maximum(bilinear(is_folded[None].astype(np.float32), *at), overhanging)[0]
     cosine = facing / np.sqrt(1 + slopes[0] ** 2 + slopes[1] ** 2)
     layers = (layover, shadow_share, np.degrees(np.arccos(cosine.clip(-1, 1))))
     return [*planes, *(np.where(is_imaged & ~np.isnan(facing), each, np.nan) for each in layers)]
