@@ -17,9 +17,11 @@ import rasterio
 import xarray as xr
 from affine import Affine
 from odc.geo.geobox import GeoBox
+from scipy.stats import rankdata
+from skimage.metrics import normalized_mutual_information
 
 from sensors.coregister import measure_shift
-from sensors.grid import metric_crs
+from sensors.grid import find_scenes, metric_crs
 from sensors.raster import RasterFile
 from sensors.source import Source, open_source
 
@@ -89,7 +91,24 @@ def save(
             folder / f"{number}.tif", "w", "GTiff", *size, dtype="float32", **profile
         ) as file:
             file.write(pixels.astype(np.float32))
-    return open_source("optical", folder)
+    return open_source(sensor, folder, **({"scale": "dB"} if sensor == "sar" else {}))
+
+
+def best_by_information(optical: Source, sar: Source, pixel: float, reach: int = 6) -> str:
+    """A second opinion: the whole-pixel move, east and north, of greatest mutual information."""
+    grid = find_scenes(optical.footprints(), pixel)[0].grid[:1024, :1024]
+    fixed, loose = (
+        rankdata(layer, nan_policy="omit").reshape(grid.shape)
+        for layer in (optical.layer(grid).values[2], sar.layer(grid).values.mean(axis=0))
+    )
+
+    def information(move: tuple[int, ...]) -> float:
+        moved = np.roll(loose, (move[0], -move[1]), axis=(1, 0))
+        both = np.stack([fixed, moved])[:, reach:-reach, reach:-reach]
+        return float(normalized_mutual_information(*both[:, ~np.isnan(both).any(axis=0)], bins=12))
+
+    east, north = max(product(range(-reach, reach + 1), repeat=2), key=information)
+    return "no peak" if reach in (abs(east), abs(north)) else f"{east:+d}, {north:+d}"
 
 
 def report(pair: Pair, trials: int, folder: Path) -> str:
@@ -100,7 +119,7 @@ def report(pair: Pair, trials: int, folder: Path) -> str:
     seconds = time.perf_counter() - start
 
     random = np.random.default_rng(0)
-    errors, beyond_own = [], []
+    errors, beyond_own, refusals = [], [], []
     for length in np.linspace(2, MAX_INJECTED, trials) * own.resolution:
         angle = random.uniform(0, 2 * math.pi)
         move = length * np.array([math.cos(angle), math.sin(angle)])
@@ -109,8 +128,16 @@ def report(pair: Pair, trials: int, folder: Path) -> str:
             left = move + np.array([shift.east, shift.north])
             errors.append(math.hypot(*left) / own.resolution)
             beyond_own.append(math.dist(left, (own.east, own.north)) / own.resolution)
+        else:
+            refusals.append(f"{length / own.resolution:.1f} px")
     worst = [f"{max(values):.2f}" if values else "-" for values in (errors, beyond_own)]
-    cells = pair.name, f"{own.resolution:.3g}", own, f"{len(errors)}/{trials}", *worst
+    cells = (
+        f"{pair.name}, {own.resolution:.3g} m",
+        f"{own.east / own.resolution:+.1f}, {own.north / own.resolution:+.1f}: {own.verdict}",
+        best_by_information(optical, sar, own.resolution),
+        f"{len(errors)}/{trials}" + (f" (refused {', '.join(refusals)})" if refusals else ""),
+        *worst,
+    )
     return f"| {' | '.join(map(str, cells))} | {seconds:.2f} |"
 
 
@@ -135,7 +162,7 @@ def main() -> None:
     parser.add_argument("--trials", type=int, default=8)
     arguments = parser.parse_args()
     pairs = list(real_pairs(arguments.data))
-    print("| Pair | Pixel, m | As delivered | Recovered | Worst, px | Less own offset | Seconds |")
+    print("| Pair | Own offset | By information | Recovered | Error | Less own offset | Seconds |")
     print("|---" * 7 + "|")
     for pair in pairs:
         with tempfile.TemporaryDirectory() as folder:

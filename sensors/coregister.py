@@ -19,8 +19,11 @@ from sensors.grid import Footprint, Scene, find_scenes, reproject
 from sensors.layer import band_names, band_units
 from sensors.source import Source
 
-TRACE_PIXEL, TRACE_TOLERANCE = 2.5, 5.0
-"""In metres. Traffic that keeps to its side of the road lies up to a lane or two off its middle."""
+TRACE_PIXEL = 2.5
+APPARENT_SHIFT = 2.0
+"""Metres by which shadows and leaning roofs make aligned data of two sensors seem to lie apart."""
+APPARENT_SHIFT_OF = {"sar": 5.0, "gps": 5.0}
+"""More for radar, which looks from the side, and for traffic, which keeps to its lane."""
 _WINDOW, _MAX_WINDOWS = 192, 20
 _MAX_FINE_PIXELS = 4 * 10**6
 _MAX_DATES, _MAX_BANDS = 3, 4
@@ -96,7 +99,7 @@ def measure_shift(
     match = matching.find_match(surfaces)
     down, right = match.offset
     east, north = round(-right * pixel, 3) + 0.0, round(down * pixel, 3) + 0.0
-    tolerance = pixel if reference.sets_grid and moving.sets_grid else max(pixel, TRACE_TOLERANCE)
+    tolerance = max(pixel, _apparent_shift(reference, moving))
     lines_up = match.confidence >= matching.MIN_CONFIDENCE and math.hypot(east, north) < tolerance
     verdict = "lines up" if lines_up else match.doubt or "shifted"
     return Shift(east, north, match.confidence, verdict == "shifted", verdict, round(pixel, 4))
@@ -104,6 +107,12 @@ def measure_shift(
 
 def native_resolution(footprints: list[Footprint]) -> float:
     return float(np.median([footprint.resolution for footprint in footprints]))
+
+
+def _apparent_shift(reference: Source, moving: Source) -> float:
+    sensors = {reference.sensor, moving.sensor}
+    usual = APPARENT_SHIFT if len(sensors) > 1 else 0.0
+    return max(APPARENT_SHIFT_OF.get(sensor, usual) for sensor in sensors)
 
 
 def _spread_windows(scenes: list[Scene], side: int) -> Iterator[GeoBox]:

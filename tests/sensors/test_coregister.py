@@ -13,6 +13,7 @@ from sensors import tiling
 from sensors.coregister import measure_shift
 from sensors.optical import Optical
 from sensors.raster import RasterFile
+from sensors.simulate import simulate_town
 from sensors.source import open_source
 from tests.rasters import NORTH, WEST, centres, utm_grid, write_raster
 
@@ -184,6 +185,12 @@ def test_traces_are_moved_only_beyond_the_width_of_a_road(tmp_path, move, applie
     shift = measure_shift(image, open_source("gps", tmp_path / "gps.csv", crs="EPSG:32633"))
     assert (-shift.east, -shift.north) == pytest.approx(move, abs=1)
     assert shift.applied == applied
+
+
+def test_shadows_of_sun_and_radar_are_not_taken_for_a_shift(tmp_path):
+    town = simulate_town(tmp_path / "town", size=384, sensors=("optical", "sar")).parent / "train"
+    sar = open_source("sar", town / "sar.tif", scale="power")
+    assert measure_shift(open_source("optical", town / "image"), sar).verdict == "lines up"
 
 
 def test_shifts_injected_into_real_sar_are_recovered(data, tmp_path):
