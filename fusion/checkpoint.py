@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
+from safetensors.torch import save
 
 from fusion.inputs import Input
 from fusion.models.network import FusionNetwork
@@ -73,7 +73,8 @@ class Model:
 def write_tensors(path: PathLike, tensors: Mapping[str, torch.Tensor], facts: object) -> Path:
     with whole_or_nothing(path) as scratch:
         packed = {key: tensor.detach().cpu().contiguous() for key, tensor in tensors.items()}
-        save_file(packed, scratch, {"geofuse": json.dumps(facts)})
+        # Not `save_file`, whose files only their owner may read.
+        scratch.write_bytes(save(packed, {"geofuse": json.dumps(facts)}))
     return Path(path)
 
 

@@ -31,7 +31,7 @@ class Predictor:
 
     def __init__(self, model: Model, device: Device) -> None:
         self.model, self.device = model, device
-        self.network = _fold_norms(copy.deepcopy(model.network).eval()).to(  # type: ignore[call-overload]
+        self.network = _for_inference(copy.deepcopy(model.network).eval()).to(  # type: ignore[call-overload]
             device.place, device.dtype, memory_format=torch.channels_last
         )
 
@@ -90,8 +90,8 @@ def _seen(*pixels: np.ndarray) -> np.ndarray:
     return seen & np.isfinite(outline[0])
 
 
-def _fold_norms(network: nn.Module) -> nn.Module:
-    """Fold each batch norm into the convolution that feeds it, sparing a pass over memory."""
+def _for_inference(network: nn.Module) -> nn.Module:
+    """The same function in fewer passes over memory: norms fold into their convolutions."""
     for module in list(network.modules()):
         for (conv_name, conv), (norm_name, norm) in pairwise(list(module.named_children())):
             # Only in these two arrangements does the order of children tell the order of calls.
@@ -102,4 +102,18 @@ def _fold_norms(network: nn.Module) -> nn.Module:
             if feeds and type(conv) is nn.Conv2d and type(norm) is nn.BatchNorm2d:
                 setattr(module, conv_name, fuse_conv_bn_eval(conv, norm))
                 setattr(module, norm_name, nn.Identity())
+        for name, child in module.named_children():
+            if type(child) is nn.MaxPool2d and repr(child) == repr(nn.MaxPool2d(3, 2, 1)):
+                setattr(module, name, _StemPool())
     return network
+
+
+class _StemPool(nn.Module):
+    """`MaxPool2d(3, 2, 1)` on an even size, without the indices that torch always computes."""
+
+    def forward(self, features: torch.Tensor) -> torch.Tensor:
+        for axis in (2, 3):
+            even, odd = features.unflatten(axis, (-1, 2)).unbind(axis + 1)
+            features, rest = torch.maximum(even, odd), even.shape[axis] - 1
+            features.narrow(axis, 1, rest).clamp_(min=odd.narrow(axis, 0, rest))
+        return features

@@ -59,6 +59,26 @@ class Map:
         truths = [masked(layer, ground) for layer in on_scenes]
         return replace(self, scores=scores, truths=truths, true_vectors=true_vectors)
 
+    def as_result(self) -> Result:
+        stack, reading = self.stack, self.reading
+        truths = self.truths or [None] * len(stack.scenes)
+        scenes = [
+            SceneView(
+                scene.name, {n: stack.layer(n, scene.grid) for n in stack.sources}, p[:1], truth
+            )
+            for scene, p, truth in zip(stack.scenes, self.probabilities, truths, strict=True)
+        ]
+        curves = _curves(reading.training) if self.scores and reading.training else {}
+        return Result(
+            reading.target,
+            scenes,
+            self.vectors,
+            self.true_vectors,
+            reading.threshold,
+            self.scores,
+            curves,
+        )
+
 
 def write_map_report(
     maps: Sequence[Map], path: Path, title: str, timings: Mapping[str, float], notes: Sequence[str]
@@ -70,26 +90,7 @@ def write_map_report(
     }
     for name, shift in stack.shifts.items():
         facts[name][f"shift to {stack.reference}"] = str(shift)
-    write_report(path, Report(title, [_result(each) for each in maps], facts, timings, notes))
-
-
-def _result(mapped: Map) -> Result:
-    stack, reading = mapped.stack, mapped.reading
-    truths = mapped.truths or [None] * len(stack.scenes)
-    scenes = [
-        SceneView(scene.name, {n: stack.layer(n, scene.grid) for n in stack.sources}, p[:1], truth)
-        for scene, p, truth in zip(stack.scenes, mapped.probabilities, truths, strict=True)
-    ]
-    curves = _curves(reading.training) if mapped.scores and reading.training else {}
-    return Result(
-        reading.target,
-        scenes,
-        mapped.vectors,
-        mapped.true_vectors,
-        reading.threshold,
-        mapped.scores,
-        curves,
-    )
+    write_report(path, Report(title, [each.as_result() for each in maps], facts, timings, notes))
 
 
 def _curves(training: Mapping[str, Any]) -> dict[str, Curve]:

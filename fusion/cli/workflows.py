@@ -25,7 +25,9 @@ def demo(
     """Go the whole way on a simulated town. Downloads nothing."""
     from fusion.demo import demo
 
-    show(demo(folder, overwrite=overwrite))
+    for target, scores in demo(folder, overwrite=overwrite).items():
+        typer.echo(f"\nSimulated {target}")
+        show(scores)
     typer.echo(f"Open {folder / 'report.html'}")
 
 

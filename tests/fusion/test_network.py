@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from fusion.inference import _fold_norms
+from fusion.inference import _for_inference
 from fusion.inputs import Input
 from fusion.models.network import FusionNetwork
 from fusion.project import Architecture
@@ -52,11 +52,12 @@ def test_a_missing_source_has_no_say():
 
 
 @pytest.mark.parametrize("encoder", ["resnet18", "resnetv2_18", "mobilenetv3_small_050"])
-def test_folding_the_norms_changes_nothing(encoder):
+def test_preparing_for_inference_changes_nothing(encoder):
     network, batch = build(2, encoder)
     network(batch)
     expected = network.eval()(batch)
-    torch.testing.assert_close(_fold_norms(network)(batch), expected, atol=1e-4, rtol=1e-4)
+    with torch.inference_mode():
+        torch.testing.assert_close(_for_inference(network)(batch), expected, atol=1e-4, rtol=1e-4)
 
 
 def test_unlabelled_pixels_get_no_gradient():
