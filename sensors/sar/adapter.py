@@ -22,7 +22,7 @@ from sensors.sar.scales import Scale, parse_scale
 from sensors.sar.sentinel1 import is_sentinel1, open_sentinel1
 from sensors.sar.sicd import COMPLEX_SUFFIXES, is_complex_product, open_complex_product
 from sensors.sar.units import band_scales, in_scale
-from sensors.series import Acquisition, SeriesSource
+from sensors.series import Acquisition, SeriesSource, time_in_name
 from sensors.source import Fitted, Options, Paths
 
 if TYPE_CHECKING:
@@ -112,9 +112,12 @@ class Sar(SeriesSource):
         return filtered.assign_attrs(despeckle=self.despeckle.filter)
 
     def acquisitions(self) -> list[Acquisition]:
-        products = [self._open_product(path) for path in self._products]
+        paths = self._products
         if self._rasters:
             self._refuse_product_options(self._rasters[0].path)
+        else:
+            paths = self.within_dates(paths, [time_in_name(path) for path in paths])
+        products = [self._open_product(path) for path in paths]
         return products + rasters.group_acquisitions(self._rasters, self.polarisations)
 
     def from_item(self, item: "Item") -> Acquisition:
@@ -182,12 +185,9 @@ class Sar(SeriesSource):
         return list(dict.fromkeys(found))
 
     def _expand(self, pattern: str) -> list[str]:
-        if Path(pattern).is_dir():
-            if _is_product(pattern):
-                return [pattern]
-            children = [str(child) for child in sorted(Path(pattern).iterdir())]
-            if any(Path(child).is_dir() and _is_product(child) for child in children):
-                return [c for c in children if _is_product(c) or c.lower().endswith(self.suffixes)]
+        found = _walk(Path(pattern), self.suffixes) if Path(pattern).is_dir() else []
+        if any(Path(path).is_dir() for path in found):
+            return found
         return super(Sar, self.model_copy(update={"path": [pattern]})).files
 
     @cached_property
@@ -242,6 +242,16 @@ def _is_product(path: str) -> bool:
         return True
     with open_raster(path) as raster:
         return raster.transform.is_identity or not raster.crs
+
+
+def _walk(path: Path, suffixes: tuple[str, ...]) -> list[str]:
+    """The files under a folder, where that of a product counts as one whatever its name."""
+    if not path.is_dir():
+        return [str(path)] if path.name.lower().endswith(suffixes) else []
+    if _is_product(str(path)):
+        return [str(path)]
+    children = (c for c in sorted(path.iterdir()) if c.name[0] != "." and c.suffix != ".zarr")
+    return [file for child in children for file in _walk(child, suffixes)]
 
 
 def _was_despeckled(cube: str) -> bool:

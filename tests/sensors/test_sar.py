@@ -284,3 +284,9 @@ def test_products_are_told_from_other_files(data):
     ]
     others = ["samples/s1-safe/Rome-30m-DEM.tif", "tasks/los-angeles/test/s2/049.tif"]
     assert [name for name in radar + others if Sar.recognises(str(data / name))] == radar
+
+
+def test_a_folder_gives_all_its_products_and_opens_those_of_the_dates(data):
+    source = open_source("sar", data / "samples/s1-safe", dates=["2021-12-01", "2021-12-31"])
+    assert sum(path.endswith((".zip", ".SAFE")) for path in source.files) == 3
+    assert [each.path for each in source.series] == [str(data / ROME)]
