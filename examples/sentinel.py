@@ -73,7 +73,9 @@ def main(out: Path, *, crops: int, pretrained: bool) -> None:
     (out / "stack.yaml").write_text(yaml.safe_dump({"sources": files}, sort_keys=False))
     stack(out / "stack.yaml", out / "stack")
 
-    saved = {name: {"sensor": each["sensor"], "path": "stack"} for name, each in files.items()}
+    saved = {
+        name: {"sensor": each["sensor"], "path": "stack/cubes"} for name, each in files.items()
+    }
     project = {
         "target": "roads",
         "sources": saved,

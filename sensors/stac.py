@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import pystac
 import xarray as xr
@@ -70,7 +71,9 @@ def asset_path(item: pystac.Item, asset: pystac.Asset) -> str:
             f"The item {item.id} has an asset at {href}; expected a URL. "
             "If the files are on this machine, save the item and name that file."
         )
-    return href
+    # Unless told that there are none, GDAL asks the server for a dozen side files of each asset.
+    is_web = href.startswith(("http://", "https://"))
+    return f"/vsicurl?empty_dir=yes&url={quote(href, safe=':/')}" if is_web else href
 
 
 def band_fields(asset: pystac.Asset) -> dict[str, Any]:

@@ -25,7 +25,6 @@ def simulated_stack(folder, **options):
     for day in ("2024-05-02", "2024-05-12", "2024-09-01"):
         pixels = rng.integers(1, 9, (3, 24, 24), np.uint16) * (rng.random((24, 24)) > 0.3)
         write_raster(folder / "s2" / f"{day}.tif", pixels, GRID)
-    # Absolute orbits 175 apart are one relative orbit.
     for day, orbit in (("0424", 53570), ("0506", 53745), ("0530", 54095)):
         name = f"S1A_IW_GRDH_1SDV_2024{day}T170000_2024{day}T170025_0{orbit}_068A1B_ABCD"
         power = rng.gamma(4, 0.02, (24, 24)).astype(np.float32)
@@ -50,9 +49,12 @@ class TestSavedCube(AdapterContract):
 def test_dates_pair_within_the_tolerance(tmp_path):
     stack = simulated_stack(tmp_path)
     cube = cube_of(stack)
+    state, orbit = stack.sources["radar"].series[1].track
+    assert state and orbit
+    assert cube["radar_orbit_state"].values.tolist() == [state, state, ""]
     paired = np.array(["2024-05-06T17", "2024-05-06T17", "NaT"], "M8[ns]")
     np.testing.assert_array_equal(cube["radar_time"], paired)
-    assert cube["radar_relative_orbit"].values.tolist() == [(53745 - 73) % 175 + 1] * 2 + [0]
+    assert cube["radar_relative_orbit"].values.tolist() == [orbit, orbit, 0]
     np.testing.assert_array_equal(cube["radar"][0], stack.layer("radar", GRID)[1])
     assert cube["radar"][2].isnull().all()
     assert cube.sizes["radar_unpaired_time"] == 2
