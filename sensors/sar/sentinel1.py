@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 from xml.etree import ElementTree
 
 from sensors.errors import InputError
@@ -127,7 +127,7 @@ def _only(manifests: Sequence[Member], product: Path) -> Member:
             f"{product} holds {len(manifests)} files named manifest.safe; expected one. "
             "Give one whole product, as it was downloaded."
         )
-    return manifests[0].parent
+    return cast(Member, manifests[0].parent)
 
 
 def _parse(file: Member) -> ElementTree.Element:

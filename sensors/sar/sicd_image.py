@@ -84,7 +84,7 @@ class ComplexImage(RadarImage):
         with np.errstate(invalid="ignore"):
             at, misfit, _ = sicd.scene_to_image(tree, points, maxiter=30)
         at[~(misfit < self.spacing / 10)] = np.nan
-        time = polynomial.polyval2d(*at.T, fact("Grid/TimeCOAPoly"))
+        time = polynomial.polyval2d(at[:, 0], at[:, 1], fact("Grid/TimeCOAPoly"))
         track = fact("Position/ARPPoly")
         motion = (polynomial.polyval(time, each).T for each in (track, polynomial.polyder(track)))
         return Sighting(sicd.xrowycol_to_rowcol(tree, at) - self.first, *motion)

@@ -106,7 +106,7 @@ def lattice(grid: GeoBox, shift: tuple[int, int] = (0, 0)) -> tuple[np.ndarray, 
 def smooth(function: Callable[[np.ndarray, np.ndarray], np.ndarray], grid: GeoBox) -> np.ndarray:
     """A slowly varying function of longitude and latitude, at each pixel."""
     lon, lat = lattice(grid)
-    values = function(lon.ravel(), lat.ravel()).reshape(lon.shape).astype(np.float32)
+    values: np.ndarray = function(lon.ravel(), lat.ravel()).reshape(lon.shape).astype(np.float32)
     share = np.arange(LATTICE_STEP, dtype=np.float32)[:, None] / LATTICE_STEP
     for size in grid.shape:
         between = values[:-1, None] + np.diff(values, axis=0)[:, None] * share

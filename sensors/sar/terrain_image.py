@@ -57,7 +57,8 @@ class RadarImage(ABC):
 
 def earth_fixed(lon: Any, lat: Any, height: Any = 0.0) -> np.ndarray:
     """WGS 84 positions as x, y and z along a new last axis."""
-    return np.stack(_TO_EARTH_FIXED.transform(*np.broadcast_arrays(lon, lat, height)), axis=-1)
+    lon, lat, height = np.broadcast_arrays(lon, lat, height)
+    return np.stack(_TO_EARTH_FIXED.transform(lon, lat, height), axis=-1)
 
 
 def unit(vectors: np.ndarray) -> np.ndarray:

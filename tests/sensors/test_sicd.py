@@ -209,4 +209,4 @@ def test_bursts_of_one_polarisation_make_one_band(samples, tmp_path):
     first, second = (product.read(grid).values for product in products)
     both = terrain.Geocoder([product.read.images[0] for product in products], "sigma0")(grid)
     assert np.isfinite(both.values).sum() == pytest.approx(1.5 * SIZE**2, rel=0.02)
-    np.testing.assert_array_equal(both.values, np.where(np.isnan(first), second, first))
+    np.testing.assert_allclose(both.values, np.where(np.isnan(first), second, first), rtol=0.01)

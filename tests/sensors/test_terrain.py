@@ -183,3 +183,18 @@ def test_dem_mistakes(tmp_path):
         product.read(utm_grid(100, 100, 10))
     with pytest.raises(InputError, match="expected a geoid's height"):
         open_sentinel1(safe, dem=dem, geoid=dem[0]).read(around_centre(20)).compute()
+
+
+def test_a_crs_states_ellipsoidal_heights_and_datums_do_not_mix(tmp_path):
+    degrees = GeoBox((4, 4), Affine(1, 0, 13, 0, -1, 47), "EPSG:4326")
+    tiles = [
+        str(
+            write_raster(
+                tmp_path / f"{code}.tif", np.full((4, 4), 70, "f4"), degrees, crs=f"EPSG:{code}"
+            )
+        )
+        for code in (4979, 9707)
+    ]
+    np.testing.assert_allclose(Dem.open(tiles[:1], None, None).heights(around_centre(4)), 70)
+    with pytest.raises(InputError, match=r"9707.tif has heights above the geoid, but .*4979"):
+        Dem.open(tiles, None, None)
