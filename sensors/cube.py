@@ -29,7 +29,11 @@ if TYPE_CHECKING:
 FORMAT_VERSION = 1
 CUBE_SUFFIXES = (".zarr", ".nc")
 STORED_CHUNK = 512
-_PER_DATE = {"time": np.datetime64("NaT", "ns"), "orbit_state": "", "relative_orbit": np.int32(0)}
+_PER_DATE: dict[str, Any] = {
+    "time": np.datetime64("NaT", "ns"),
+    "orbit_state": "",
+    "relative_orbit": np.int32(0),
+}
 """What is recorded of each date of a source, with the value where it has none."""
 _CF_UNITS = ("m", "s", "dB", "degree", "m/s")
 _TIME_ENCODING = {"units": "microseconds since 1970-01-01", "dtype": "float64"}
@@ -59,9 +63,12 @@ def build_cube(stack: "Stack", scene: Scene, options: CubeOptions | None = None)
     variables: dict[str, Any] = {}
     for name, layer in layers.items():
         band = f"{name}_band"
-        own = {band: (band, layer["band"].values), f"{name}_units": (band, band_units(layer))}
+        own: dict[str, Any] = {
+            band: (band, layer["band"].values),
+            f"{name}_units": (band, band_units(layer)),
+        }
         attrs = _attributes(stack, name, layer)
-        pixels = {}
+        pixels: dict[str, Any] = {}
         if name not in dated:
             pixels[name] = ((band, "y", "x"), layer.data, attrs)
         else:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -43,9 +44,7 @@ def open_sentinel2(
 
     clouds = None
     if mask and "SCL" in product.bands:
-        clouds = _Clouds(
-            **_fields(product.open("SCL", crs)) | {"nodata": None}, classes=tuple(mask)
-        )
+        clouds = _Clouds(**_fields(product.open("SCL", crs), nodata=None), classes=tuple(mask))
     elif mask:
         problems.append("Some dates have no SCL band, so their clouds are not masked.")
     by_grid: dict[GeoBox, list[str]] = defaultdict(list)
@@ -169,11 +168,11 @@ class _Bands(RasterFile):
 def _group(rasters: Mapping[str, RasterFile], clouds: _Clouds | None) -> _Bands:
     parts = tuple(rasters.values())
     own = {"names": tuple(rasters), "bands": tuple(range(1, len(parts) + 1))}
-    return _Bands(**_fields(parts[0]) | own, parts=parts, clouds=clouds)
+    return _Bands(**_fields(parts[0], **own), parts=parts, clouds=clouds)
 
 
-def _fields(raster: RasterFile) -> dict:
-    return {field.name: getattr(raster, field.name) for field in fields(RasterFile)}
+def _fields(raster: RasterFile, **changes: Any) -> dict[str, Any]:
+    return {field.name: getattr(raster, field.name) for field in fields(RasterFile)} | changes
 
 
 def _read(groups: Sequence[_Bands], names: list[str], unit: str, grid: GeoBox) -> xr.DataArray:
