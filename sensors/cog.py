@@ -12,8 +12,8 @@ import xarray as xr
 from rasterio.windows import Window
 
 from sensors.files import PathLike, whole_or_nothing
+from sensors.gdal import check_written, gdal_settings
 from sensors.layer import band_names, band_units, grid_of
-from sensors.raster import gdal_settings
 
 BYTE_STEPS = 254
 """A fraction is stored as a byte from 0 to this; the next value marks missing data."""
@@ -54,6 +54,7 @@ def write_cog(
             if fraction:
                 raster.scales = [1 / BYTE_STEPS] * len(pixels)
         da.store(pixels, _ChunkWriter(staging), lock=True)
+        check_written(staging, path)
         rasterio.shutil.copy(
             staging,
             finished,
@@ -64,6 +65,7 @@ def write_cog(
             bigtiff="if_safer",
             num_threads="all_cpus",
         )
+        check_written(finished, path)
     return Path(path)
 
 

@@ -2,9 +2,11 @@
 
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import rasterio
+from rasterio.enums import Interleaving
 from rasterio.errors import NotGeoreferencedWarning, RasterioError
 
 from sensors.errors import InputError
@@ -29,3 +31,24 @@ def open_raster(path: PathLike) -> Iterator[rasterio.DatasetReader]:
             f"{path} cannot be read as a raster ({error.__cause__ or error}). "
             "If it is truncated or damaged, copy or download it again."
         ) from error
+
+
+def check_written(path: Path, name: PathLike) -> None:
+    """Make sure that every tile of a GeoTIFF reached the disk: GDAL closes the file regardless."""
+    with suppress(RasterioError, TypeError), rasterio.open(path) as tiff:
+        bands = tiff.indexes if tiff.interleaving == Interleaving.band else (1,)
+        ends = (
+            sum(
+                int(tiff.get_tag_item(f"BLOCK_{k}_{x}_{y}", "TIFF", band))
+                for k in ("OFFSET", "SIZE")
+            )
+            for band in bands
+            for (y, x), _ in tiff.block_windows()
+        )
+        if max(ends) <= path.stat().st_size:
+            return
+    raise write_failure(name)
+
+
+def write_failure(name: PathLike) -> OSError:
+    return OSError(f"{name} could not be written in full. Check the free space on its disk.")

@@ -1,8 +1,6 @@
 """Reading anything that GDAL reads onto a grid, with validity and scale tags applied."""
 
-import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -14,37 +12,17 @@ from affine import Affine
 from odc.geo import CRS
 from odc.geo.geobox import GeoBox
 from rasterio.enums import ColorInterp, MaskFlags, Resampling
-from rasterio.errors import NotGeoreferencedWarning, RasterioError
 from rasterio.windows import Window
 
 from sensors import tiling
 from sensors.errors import InputError
 from sensors.files import PathLike, is_remote
+from sensors.gdal import open_raster
 from sensors.grid import Footprint, parse_crs, touching
 
 RASTER_SUFFIXES = (".tif", ".tiff", ".jp2", ".png", ".jpg", ".jpeg", ".vrt", ".img", ".ntf", ".nc")
 WARP_BLOCK = 512
 """GDAL approximates a warp for each call, so calls are anchored to the grid and not to chunks."""
-
-warnings.filterwarnings("ignore", category=NotGeoreferencedWarning)
-
-
-def gdal_settings() -> rasterio.Env:
-    # Without the second setting, the missing part of a truncated JPEG reads as grey.
-    return rasterio.Env(GDAL_CACHEMAX=64 * 2**20, GDAL_ERROR_ON_LIBJPEG_WARNING=True)
-
-
-@contextmanager
-def open_raster(path: PathLike) -> Iterator[rasterio.DatasetReader]:
-    """`rasterio.open`, with any failure to open or read as an InputError."""
-    try:
-        with gdal_settings(), rasterio.open(path) as raster:
-            yield raster
-    except RasterioError as error:
-        raise InputError(
-            f"{path} cannot be read as a raster ({error.__cause__ or error}). "
-            "If it is truncated or damaged, copy or download it again."
-        ) from error
 
 
 @dataclass(frozen=True)

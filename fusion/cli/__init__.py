@@ -1,5 +1,7 @@
 """The `geofuse` command. Each command imports its function when called, so that help is quick."""
 
+import atexit
+import gc
 import sys
 
 import typer
@@ -18,6 +20,9 @@ app.add_typer(files.commands)
 
 
 def main() -> None:
+    # Imports make many objects that never die. Sweeping them takes a third of a short command.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     try:
         app()
     except (InputError, OSError) as error:

@@ -20,7 +20,7 @@ from rasterio.windows import Window
 
 from sensors.errors import InputError
 from sensors.files import PathLike, check_output, is_remote, whole_or_nothing
-from sensors.gdal import open_raster
+from sensors.gdal import check_written, open_raster, write_failure
 from sensors.sar.encoding import Encoding, has_mask, is_complex
 from sensors.sar.metadata import Metadata
 from sensors.sar.scales import from_power, parse_scale
@@ -136,8 +136,7 @@ class _Strips:
 
 @contextmanager
 def _writing(out: PathLike, profile: dict[str, Any]) -> Iterator[Any]:
-    """A GeoTIFF that appears only if every tile reached the disk: GDAL closes one regardless."""
-    failure = OSError(f"{out} could not be written in full. Check the free space on its disk.")
+    """A GeoTIFF that appears only if every tile reached the disk."""
     with whole_or_nothing(out) as scratch:
         try:
             with rasterio.open(scratch, "w", **profile) as target:
@@ -145,15 +144,8 @@ def _writing(out: PathLike, profile: dict[str, Any]) -> Iterator[Any]:
         except RasterioIOError as error:
             if str(error).startswith("Read"):
                 raise
-            raise failure from error
-        with rasterio.open(scratch) as written:
-            starts = [
-                float(written.get_tag_item(f"BLOCK_OFFSET_{x}_{y}", "TIFF", band) or "inf")
-                for band in written.indexes
-                for (y, x), _ in written.block_windows()
-            ]
-        if max(starts) + 4 * _TILE * profile["blockysize"] > scratch.stat().st_size:
-            raise failure
+            raise write_failure(out) from error
+        check_written(scratch, out)
 
 
 def _profile(strips: _Strips) -> dict[str, Any]:

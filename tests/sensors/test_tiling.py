@@ -81,3 +81,16 @@ def test_a_failed_write_leaves_the_earlier_result(tmp_path):
         write_cog(tiling.map_chunks(fail, noise(9, 9)), path)
     assert path.read_bytes() == before
     assert list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("room", [100_000, 4_700_000])
+def test_a_disk_that_fills_up_is_an_error_and_not_a_cog_with_holes(tmp_path, room):
+    resource = pytest.importorskip("resource")
+    layer, limits = noise(700, 600), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
+    try:
+        with pytest.raises(OSError, match=r"rite|written"):
+            write_cog(layer, tmp_path / "out.tif")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert not list(tmp_path.iterdir())
