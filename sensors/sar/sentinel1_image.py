@@ -11,7 +11,7 @@ from scipy.interpolate import RBFInterpolator
 from scipy.ndimage import maximum_filter1d
 
 from sensors.errors import InputError
-from sensors.raster import gdal_settings, open_raster
+from sensors.gdal import gdal_settings, open_raster
 from sensors.sar.sentinel1_orbit import RangeDoppler
 from sensors.sar.sentinel1_tables import Radiometry
 from sensors.sar.terrain_image import (

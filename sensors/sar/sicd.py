@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from sensors.errors import InputError
 from sensors.files import PathLike, is_remote
-from sensors.raster import open_raster
+from sensors.gdal import open_raster
 
 if TYPE_CHECKING:
     from sensors.sar.terrain_dem import Datum
