@@ -1,0 +1,5 @@
+"""Hyperspectral cubes."""
+
+from sensors.hyperspectral.adapter import Hyperspectral
+
+__all__ = ["Hyperspectral"]
