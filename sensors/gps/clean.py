@@ -86,8 +86,8 @@ def _put_in_order(trace: np.ndarray, limits: Limits) -> np.ndarray:
     is_sorted = True
     for i in range(1, len(trace)):
         is_sorted &= not trace[i].time < trace[i - 1].time
-    if not is_sorted and not np.isnan(trace.time).any():
-        trace[:] = trace[np.argsort(trace.time, kind="mergesort")]
+    if not is_sorted and not np.isnan(trace["time"]).any():
+        trace[:] = trace[np.argsort(trace["time"], kind="mergesort")]
     # Files may share a vehicle or only its number. In the second case it jumps between them.
     changes = jumps = 0
     for i in range(1, len(trace)):
@@ -96,7 +96,7 @@ def _put_in_order(trace: np.ndarray, limits: Limits) -> np.ndarray:
             jumps += _is_jump(trace[i - 1], trace[i], limits)
     if 4 * jumps <= changes:
         return np.array([0, len(trace)])
-    by_file, ends = group(trace, trace.file, trace.file.max() + 1)
+    by_file, ends = group(trace, trace["file"], trace["file"].max() + 1)
     for i in range(len(trace)):
         trace[i] = by_file[i]
     return ends

@@ -43,7 +43,7 @@ def find_columns(header: Sequence[str], options: TraceFiles) -> dict[str, int]:
         for role, name in options.columns.items()
         if name is not None and _plain(name) in names
     }
-    unfilled = set(options.columns)
+    unfilled = set[str](options.columns)
     if unfilled & {"x", "y"}:
         unfilled |= {"lon", "lat"}
     if "trip" in unfilled:

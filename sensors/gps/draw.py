@@ -25,9 +25,9 @@ COVERAGE = 4000.0
 TRUSTED_SEGMENT = 50.0
 """A segment longer than this many metres counts for this length divided by its own."""
 _SUBPIXELS = 256
-_POINTS, _TRIPS, _LAST_WEIGHT, _LAST_TRIP = range(4)
-_SPEED, _COS2, _SIN2, _INTERVAL, _SPEED_WEIGHT, _AXIS_WEIGHT, _INTERVAL_WEIGHT = range(7)
-_WEIGHT_OF = (_SPEED_WEIGHT, _AXIS_WEIGHT, _AXIS_WEIGHT, _INTERVAL_WEIGHT)
+_WEIGHTS = {band: band.partition("_")[0] + "_weight" for band in list(BANDS)[2:]}
+_COUNTS = np.dtype([("points", "f4"), ("trips", "f4"), ("last_weight", "f4"), ("last_trip", "i4")])
+_SUMS = np.dtype([(name, "f4") for name in dict.fromkeys([*_WEIGHTS, *_WEIGHTS.values()])])
 
 
 def draw(traces: Traces, bands: Sequence[str], max_segment: float, window: GeoBox) -> np.ndarray:
@@ -37,12 +37,12 @@ def draw(traces: Traces, bands: Sequence[str], max_segment: float, window: GeoBo
     cells, maps = _pixel_maps(cells, window)
     if not len(cells):
         return pixels
-    numbers = np.array([list(BANDS).index(band) for band in bands])
+    counts = np.zeros(window.shape, _COUNTS)
+    sums = np.zeros(window.shape if _WEIGHTS.keys() & bands else (0, 0), _SUMS)
+    is_covered = np.zeros(window.shape, bool)
     for top, bottom, left, right in _boxes(maps, COVERAGE, window):
-        pixels[numbers < 2, top:bottom, left:right] = 0
+        is_covered[top:bottom, left:right] = True
 
-    counts = np.zeros((*window.shape, 4), np.float32)
-    sums = np.zeros((*window.shape, 7) if numbers.max() >= 2 else (0, 0, 7), np.float32)
     top, bottom, left, right = _boxes(maps, max_segment, window, around_cell=True).T
     is_near = (top < bottom) & (left < right)
     cells, maps, first_trip = cells[is_near], maps[is_near], 1
@@ -51,7 +51,13 @@ def draw(traces: Traces, bands: Sequence[str], max_segment: float, window: GeoBo
         if len(runs):
             _draw_runs(part.fixes, runs, maps, first_trip, max_segment, counts, sums)
         first_trip += part.trips
-    _finish(counts, sums, numbers, pixels)
+
+    for band, plane in zip(bands, pixels, strict=True):
+        if band in _WEIGHTS:
+            weights = sums[_WEIGHTS[band]]
+            np.divide(sums[band], weights, out=plane, where=weights > 0)
+        else:
+            np.copyto(plane, counts[band], where=is_covered)
     return pixels
 
 
@@ -106,7 +112,7 @@ def _boxes(
     )
 
 
-@njit(nogil=True, cache=True)
+@njit(nogil=True, cache=True, error_model="numpy")
 def _draw_runs(
     fixes: np.ndarray,
     runs: np.ndarray,
@@ -116,24 +122,9 @@ def _draw_runs(
     counts: np.ndarray,
     sums: np.ndarray,
 ) -> None:
-    height, width = counts.shape[:2]
-    last_trips, has_sums = counts.view(np.int32), sums.size > 0
-
-    def visit(row, column, trip, weight):  # type: ignore[no-untyped-def]
-        # Trips come one after another, so the last one seen is enough to count each once.
-        if last_trips[row, column, _LAST_TRIP] != trip:
-            last_trips[row, column, _LAST_TRIP] = trip
-            counts[row, column, _LAST_WEIGHT] = 0
-        gain = weight - counts[row, column, _LAST_WEIGHT]
-        if gain > 0:
-            counts[row, column, _TRIPS] += gain
-            counts[row, column, _LAST_WEIGHT] = weight
-
-    def add(row, column, band, value, weight):  # type: ignore[no-untyped-def]
-        if not math.isnan(value):
-            sums[row, column, band] += weight * value
-            sums[row, column, _WEIGHT_OF[band]] += weight
-
+    height, width = counts.shape
+    counts, sums = counts.reshape(-1), sums.reshape(-1)
+    pixels = np.empty(max(height, width) + 1, np.uint64)
     for run in range(len(runs)):
         cell = maps[runs[run, 2]]
         for index in range(runs[run, 0], runs[run, 1]):
@@ -141,45 +132,74 @@ def _draw_runs(
             trip = first_trip + fix.trip
             x, y = _to_pixel(cell, fix.lon, fix.lat)
             if 0 <= x < width and 0 <= y < height:
-                counts[int(y), int(x), _POINTS] += 1
-                visit(int(y), int(x), trip, np.float32(1))
-                if has_sums:
-                    add(int(y), int(x), _SPEED, fix.speed, 1.0)
-                    add(int(y), int(x), _INTERVAL, fix.interval, 1.0)
+                pixel = int(y) * width + int(x)
+                counts[pixel].points += 1
+                _visit(counts[pixel], trip, np.float32(1))
+                if len(sums):
+                    _add(sums[pixel], fix, np.nan, np.nan, np.float32(1))
             if not 0 < fix.step <= max_segment:
                 continue
 
-            after = fixes[index + 1]
-            end_x, end_y = _to_pixel(cell, after.lon, after.lat)
+            end_x, end_y = _to_pixel(cell, fixes[index + 1].lon, fixes[index + 1].lat)
             right, up = end_x - x, y - end_y
-            if right == 0 and up == 0:
+            square = right**2 + up**2
+            if square == 0:
                 continue
+            if abs(up) > abs(right):
+                count = _walk(y, x, end_y, -right / up, (height, width), (width, 1), pixels)
+            else:
+                count = _walk(x, y, end_x, -up / right, (width, height), (1, width), pixels)
             weight = np.float32(min(1, TRUSTED_SEGMENT / fix.step))
-            cos2, sin2 = (
-                (right**2 - up**2) / (right**2 + up**2),
-                2 * right * up / (right**2 + up**2),
-            )
-            is_steep = abs(up) > abs(right)
-            a, b, end_a, slope = (
-                (y, x, end_y, -right / up) if is_steep else (x, y, end_x, -up / right)
-            )
-            size_a, size_b = (height, width) if is_steep else (width, height)
-            # One pixel for each whose centre the segment passes along its longer axis; a segment
-            # that passes none marks its own start.
-            first, stop = math.ceil(min(a, end_a) - 0.5), math.ceil(max(a, end_a) - 0.5)
-            if first == stop:
-                first, stop, slope = math.floor(a), math.floor(a) + 1, 0.0
-            whole_b = math.floor(b)
-            for along in range(max(first, 0), min(stop, size_a)):
-                across = whole_b + math.floor(b - whole_b + (along + 0.5 - a) * slope)
-                if 0 <= across < size_b:
-                    row, column = (along, across) if is_steep else (across, along)
-                    visit(row, column, trip, weight)
-                    if has_sums:
-                        add(row, column, _SPEED, fix.speed, weight)
-                        add(row, column, _INTERVAL, fix.interval, weight)
-                        add(row, column, _COS2, cos2, weight)
-                        sums[row, column, _SIN2] += weight * sin2
+            for step in range(count):
+                _visit(counts[pixels[step]], trip, weight)
+            if len(sums):
+                cos2, sin2 = (right**2 - up**2) / square, 2 * right * up / square
+                for step in range(count):
+                    _add(sums[pixels[step]], fix, cos2, sin2, weight)
+
+
+@njit(nogil=True, cache=True)
+def _walk(
+    a: float,
+    b: float,
+    end_a: float,
+    slope: float,
+    sizes: tuple[int, int],
+    strides: tuple[int, int],
+    pixels: np.ndarray,
+) -> int:
+    """List a pixel for each centre that a segment passes along `a`, its longer axis."""
+    first, stop = math.ceil(min(a, end_a) - 0.5), math.ceil(max(a, end_a) - 0.5)
+    if first == stop:  # it passes none, and marks its own start
+        first, stop, slope = math.floor(a), math.floor(a) + 1, 0.0
+    whole_b, count = math.floor(b), 0
+    for along in range(max(first, 0), min(stop, sizes[0])):
+        across = whole_b + math.floor(b - whole_b + (along + 0.5 - a) * slope)
+        pixels[count] = along * strides[0] + across * strides[1]
+        count += 0 <= across < sizes[1]
+    return count
+
+
+@njit(nogil=True, cache=True)
+def _visit(pixel: np.record, trip: int, weight: np.float32) -> None:
+    # Trips come one after another, so the last one seen is enough to count each once.
+    counted = pixel.last_weight * np.float32(pixel.last_trip == trip)
+    pixel.last_trip, pixel.last_weight = trip, max(weight, counted)
+    pixel.trips += pixel.last_weight - counted
+
+
+@njit(nogil=True, cache=True)
+def _add(pixel: np.record, fix: np.record, cos2: float, sin2: float, weight: np.float32) -> None:
+    if not math.isnan(fix.speed):
+        pixel.speed += weight * fix.speed
+        pixel.speed_weight += weight
+    if not math.isnan(fix.interval):
+        pixel.interval += weight * fix.interval
+        pixel.interval_weight += weight
+    if not math.isnan(cos2):
+        pixel.heading_cos2 += weight * cos2
+        pixel.heading_sin2 += weight * sin2
+        pixel.heading_weight += weight
 
 
 @njit(nogil=True, cache=True, inline="always")
@@ -190,19 +210,3 @@ def _to_pixel(cell: np.ndarray, lon: float, lat: float) -> tuple[float, float]:
     x, y = x + v * (cell[0, 2] + v * cell[0, 5]), y + v * (cell[1, 2] + v * cell[1, 5])
     # On a lattice, the arithmetic that follows is the same wherever the window starts.
     return np.rint(x * _SUBPIXELS) / _SUBPIXELS, np.rint(y * _SUBPIXELS) / _SUBPIXELS
-
-
-@njit(nogil=True, cache=True)
-def _finish(counts: np.ndarray, sums: np.ndarray, bands: np.ndarray, out: np.ndarray) -> None:
-    for row in range(counts.shape[0]):
-        for column in range(counts.shape[1]):
-            if counts[row, column, _TRIPS] == 0:
-                continue
-            for index in range(len(bands)):
-                band = bands[index]
-                if band < 2:
-                    out[index, row, column] = counts[row, column, band]
-                    continue
-                weight = sums[row, column, _WEIGHT_OF[band - 2]]
-                if weight > 0:
-                    out[index, row, column] = sums[row, column, band - 2] / weight

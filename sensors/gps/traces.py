@@ -5,6 +5,7 @@ import tempfile
 import weakref
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from pathlib import Path
 
@@ -19,7 +20,7 @@ from sensors.gps.options import TraceFiles
 from sensors.gps.places import Part, summarise
 from sensors.gps.rows import RECORD, to_records
 
-PART_FIXES = 1_000_000
+PART_FIXES = 500_000
 """More fixes than this go to disk, and are cleaned in parts of about this size."""
 MAX_PART_FIXES = 8_000_000
 BUCKETS = 256
@@ -43,7 +44,7 @@ class Traces:
             for number, path in enumerate(files)
             for records in self._read(path, number, options, period)
         )
-        cleaned = self._clean(batches, limits)
+        cleaned = self._clean(_read_ahead(batches), limits)
         self.parts = [part for part, _, _ in cleaned]
         for _, _, tallies in cleaned:
             self.tallies.update(tallies)
@@ -120,7 +121,7 @@ class Traces:
         grouped, starts = group(records, (mixed % BUCKETS).view(np.int64), BUCKETS)
         for bucket in np.flatnonzero(np.diff(starts)):
             with (self._folder / str(bucket)).open("ab") as file:
-                file.write(grouped[starts[bucket] : starts[bucket + 1]].view(np.uint8))
+                file.write(grouped[starts[bucket] : starts[bucket + 1]].view(np.uint8).data)
         return np.diff(starts)
 
     def _check(self, name: str, limits: Limits) -> None:
@@ -137,6 +138,15 @@ class Traces:
                 "`columns: {trip: ID}` (or `{trip: null}` for unconnected points). Else check "
                 "that times are to the second, `time_unit`, `crs` and `max_speed`."
             )
+
+
+def _read_ahead(batches: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
+    """Parse the next batch on another thread while this one is stored."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, batches, None)
+        while (records := coming.result()) is not None:
+            coming = pool.submit(next, batches, None)
+            yield records
 
 
 def _join(batches: Sequence[np.ndarray]) -> np.ndarray:
