@@ -16,7 +16,7 @@ from sensors.files import find_files
 from sensors.grid import Footprint, touching
 from sensors.heights import HeightUnit, metres_in, vertical_unit
 from sensors.raster import RASTER_SUFFIXES, RasterFile, mosaic, open_raster
-from sensors.source import Paths, Source
+from sensors.source import Fitted, Paths, Source
 
 Kind = Literal["dsm", "dtm", "height"]
 _WORDS: dict[Kind, set[str]] = {
@@ -46,7 +46,7 @@ class Elevation(Source):
     kind: Kind | None = None
     """Default: `height` if the ground lies at 0 throughout, else as the name says, else `dsm`."""
     dtm: Paths | None = None
-    """The terrain under a DSM."""
+    """The terrain under a DSM. Default: estimated by the LiDAR ground filter."""
     units: HeightUnit | None = None
     """Default: the band's, else the vertical CRS's, else those of a projected CRS, else metres."""
     nodata: float | None = None
@@ -67,14 +67,34 @@ class Elevation(Source):
             _with_height, stored, terrain, bands=["dsm", "dtm", "height"], units="m"
         )
 
-    def features(self, grid: GeoBox, fitted: Any) -> xr.DataArray:
-        return self.height_above_ground(grid)
+    def features(self, grid: GeoBox, fitted: Fitted) -> xr.DataArray:
+        """Height above ground or, of a terrain model, its shape: never the altitude."""
+        height = self.height_above_ground(grid)
+        if height is not None:
+            return height
+        from sensors.lidar.surface import slope_and_roughness
+
+        resolution = abs(grid.transform.determinant) ** 0.5
+        return tiling.map_chunks(
+            lambda dtm: slope_and_roughness(dtm[0], resolution),
+            self.layer(grid),
+            halo=1,
+            bands=["slope", "roughness"],
+            units=["degree", "m"],
+        )
 
     def height_above_ground(self, grid: GeoBox) -> xr.DataArray | None:
         """One band, `height`, in metres. None for a terrain model, on which nothing stands."""
         if self.found_kind == "height" or self.dtm:
             return self.layer(grid).sel(band=["height"])
-        return None
+        if self.found_kind == "dtm":
+            return None
+        from sensors.lidar.terrain import raster_terrain
+
+        resolution = min(raster.footprint.resolution for raster in self.rasters[:_SAMPLE_FILES])
+        terrain = raster_terrain(self._read_surface, grid.crs, round(resolution, 1))
+        ground = tiling.generate(terrain.read, grid, ["dtm"], "m")
+        return tiling.map_chunks(_height, self.layer(grid), ground, bands=["height"], units="m")
 
     def describe(self) -> dict[str, Any]:
         return {"kind": self.found_kind, "dtype": self.rasters[0].dtype}
@@ -113,6 +133,9 @@ class Elevation(Source):
             return named[0]
         some = self.rasters[:: -(-len(self.rasters) // _SAMPLE_FILES)]
         return "height" if _ground_is_zero(some) else "dsm"
+
+    def _read_surface(self, window: GeoBox) -> np.ndarray:
+        return mosaic(self.rasters, window, ["dsm"]).data.compute(scheduler="synchronous")
 
     def _open(self, path: str, band: int | None) -> RasterFile:
         raster = _Heights.open(path, crs=self.crs)
@@ -168,5 +191,9 @@ def _ground_is_zero(rasters: list[RasterFile]) -> bool:
     return not lows or bool(np.mean(np.abs(lows) < 0.5) >= 0.8)
 
 
+def _height(surface: np.ndarray, terrain: np.ndarray) -> np.ndarray:
+    return np.maximum(surface - terrain, 0)
+
+
 def _with_height(surface: np.ndarray, terrain: np.ndarray) -> np.ndarray:
-    return np.concatenate([surface, terrain, np.maximum(surface - terrain, 0)])
+    return np.concatenate([surface, terrain, _height(surface, terrain)])
