@@ -1,11 +1,11 @@
 """The `hyperspectral` adapter: cubes in ENVI, GeoTIFF and NetCDF files."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 import dask.array as da
 import numpy as np
@@ -43,6 +43,14 @@ Pairs = Annotated[
 Sensor = Annotated[
     Literal["sentinel2", "landsat"], BeforeValidator(lambda v: str(v).lower().replace("-", ""))
 ]
+
+
+class _View(NamedTuple):
+    """A file's bands after any resampling, and the weights that give them."""
+
+    path: str
+    bands: Bands
+    weights: np.ndarray
 
 
 class Hyperspectral(Source):
@@ -103,17 +111,16 @@ class Hyperspectral(Source):
             )
         axes, is_reduced = fitted["axes"], fitted["is_reduced"][0]
         centre = fitted["mean"] if is_reduced else 0
-        rasters, maps = [], {}
-        for cube, own, (bands, view) in zip(self.cubes, self._grids, self._views, strict=True):
-            if (key := _layout(cube)) not in maps:
-                weights, bias = adapt(fitted, bands, cube.path)
-                maps[key] = axes @ weights @ view, axes @ (bias - centre)
-            rasters.append(MappedCube.of(cube, own, *maps[key]))
+
+        def project(bands: Bands, path: str) -> tuple[np.ndarray, np.ndarray]:
+            weights, bias = adapt(fitted, bands, path)
+            return axes @ weights, axes @ (bias - centre)
+
         if is_reduced:
             names = [f"{self.reduce or 'pca'}{number + 1}" for number in range(len(axes))]
         else:
             names = Bands(fitted["wavelengths"], fitted["widths"]).names
-        return self._mosaic(rasters, grid, names)
+        return self._mosaic(self._mapped(project), grid, names)
 
     def describe(self) -> dict[str, Any]:
         first = self.cubes[0]
@@ -183,13 +190,13 @@ class Hyperspectral(Source):
     @cached_property
     def bands(self) -> Bands:
         """The layer's: those chosen of the first file's that every other file has too."""
-        chosen = self._choose(self._views[0][0])
+        chosen = self._choose(self._views[_layout(self.cubes[0])].bands)
         is_shared = np.ones(len(chosen), bool)
-        for cube, (bands, _) in zip(self.cubes, self._views, strict=True):
+        for path, bands, _ in self._views.values():
             is_shared &= matching(bands, chosen).any(axis=1)
             if (~is_shared).mean() > MAX_MISSING_SHARE:
                 raise InputError(
-                    f"{cube.path} has {bands}, but {self.cubes[0].path} has {chosen}; they do not "
+                    f"{path} has {bands}, but {self.cubes[0].path} has {chosen}; they do not "
                     f"share {chosen.spans(~is_shared)}. Keep what both have with `ranges`, or "
                     "make two sources."
                 )
@@ -200,22 +207,29 @@ class Hyperspectral(Source):
         return [cube.stored.locate(self.crs) for cube in self.cubes]
 
     @cached_property
-    def _views(self) -> list[tuple[Bands, np.ndarray]]:
-        """Each file's bands after any resampling, and the weights that give them."""
-        examples = {_layout(cube): cube for cube in reversed(self.cubes)}
-        views = {key: self._view(cube) for key, cube in examples.items()}
-        return [views[_layout(cube)] for cube in self.cubes]
+    def _views(self) -> dict[bytes, _View]:
+        views: dict[bytes, _View] = {}
+        for cube in self.cubes:
+            if _layout(cube) not in views:
+                views[_layout(cube)] = self._view(cube)
+        return views
 
     @cached_property
     def _rasters(self) -> list[MappedCube]:
-        return [
-            MappedCube.of(cube, grid, matching(bands, self.bands) @ view)
-            for cube, grid, (bands, view) in zip(self.cubes, self._grids, self._views, strict=True)
-        ]
+        return self._mapped(lambda own, _: (matching(own, self.bands), np.zeros(len(self.bands))))
 
-    def _view(self, cube: Cube) -> tuple[Bands, np.ndarray]:
+    def _mapped(self, solve: Callable[[Bands, str], Sequence[np.ndarray]]) -> list[MappedCube]:
+        """Every file through the weights and the bias that `solve` gives for its view's bands."""
+        maps = {}
+        for key, view in self._views.items():
+            weights, bias = solve(view.bands, view.path)
+            maps[key] = (weights @ view.weights).astype(np.float32), bias.astype(np.float32)
+        pairs = zip(self.cubes, self._grids, strict=True)
+        return [MappedCube.of(cube, grid, *maps[_layout(cube)]) for cube, grid in pairs]
+
+    def _view(self, cube: Cube) -> _View:
         if self.resample is None:
-            return cube.bands, np.eye(len(cube.bands))
+            return _View(cube.path, cube.bands, np.eye(len(cube.bands)))
         if isinstance(self.resample, str):
             target = Bands.of_sensor(self.resample)
         else:
@@ -227,7 +241,7 @@ class Hyperspectral(Source):
                 f"{cube.path} has {cube.bands}, which do not cover the bands at "
                 f"{target.spans(~is_covered)}. Change `resample`; it is in nanometres."
             )
-        return target[is_covered], weights[is_covered]
+        return _View(cube.path, target[is_covered], weights[is_covered])
 
     def _choose(self, bands: Bands) -> Bands:
         if self.wavelengths is None and self.ranges is None:

@@ -123,7 +123,7 @@ def _bands(
     order = np.argsort(stated, kind="stable")
     wavelengths = (stated[order] * factor).round(4)
     widths = _numbers(stored, stored.widths, "band widths", 0)[order]
-    widths *= factor if widths.max() < 0.5 or not centres else 1
+    widths *= 1000 if widths.max() < 0.5 and (factor > 1 or centres) else 1
     spacing = median_filter(np.gradient(wavelengths), 5) if len(order) > 1 else 10.0
     return order, Bands(wavelengths, np.where(widths > 0, widths, np.maximum(spacing, 0.1)))
 

@@ -23,7 +23,7 @@ from sensors.layer import grid_of
 from sensors.raster import RasterFile
 
 _IN_NAME = re.compile(r"(\d+(?:\.\d+)?)[ _]*(nm|nanomet|[uµμ]m|micro)", re.IGNORECASE)
-_WAVELENGTH = re.compile(r"wavelength|^(wl|wvl|lambda)$", re.IGNORECASE)
+_WAVELENGTH = re.compile(r"^(?!good).*wavelength|^(wl|wvl|lambda)$")
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,18 +53,18 @@ def open_stored(path: str, variable: str | None = None) -> Stored:
     if path.lower().endswith(CUBE_SUFFIXES):
         return _open_array(path, variable)
     header = envi.read_header(path)
+    is_raw = Path(path).suffix.lower() in ("", ".bsq", ".bil", ".bip", ".dat", ".raw")
     if header:
         envi.check_data(path, header)
-    elif Path(path).suffix.lower() in ("", ".bsq", ".bil", ".bip", ".dat", ".raw"):
-        if Path(path).is_file() and not Path(path).with_suffix(".hdr").exists():
-            raise InputError(
-                f"{path} has no ENVI header: expected {Path(path).stem}.hdr beside it. Copy it too."
-            )
+    elif is_raw and Path(path).is_file() and not Path(path).with_suffix(".hdr").exists():
+        raise InputError(
+            f"{path} has no ENVI header: expected {Path(path).stem}.hdr beside it. Copy it too."
+        )
     return _open_raster(path, header)
 
 
 def _open_raster(path: str, header: dict[str, str]) -> Stored:
-    with open_raster(path) as raster:
+    with envi.for_gdal(path) as name, open_raster(name) as raster:
         tags = {k.lower(): v for k, v in (raster.tags() | raster.tags(ns="ENVI")).items()} | header
         of_bands = [
             {k.lower(): v for k, v in (raster.tags(n) | raster.tags(n, ns="IMAGERY")).items()}
@@ -107,7 +107,7 @@ def _in_names(names: Sequence[Any]) -> tuple[list[str], str]:
 
 def _read_raster(path: str, bands: np.ndarray, rows: slice, columns: slice) -> np.ndarray:
     window = Window.from_slices(rows, columns)
-    with open_raster(path) as raster:
+    with envi.for_gdal(path) as name, open_raster(name) as raster:
         stored = raster.read((bands + 1).tolist(), window=window)
         pixels = stored.astype(np.float32, copy=False)
         if raster.nodata is not None:
@@ -118,7 +118,8 @@ def _read_raster(path: str, bands: np.ndarray, rows: slice, columns: slice) -> n
 
 
 def _locate_raster(path: str, crs: str | None) -> GeoBox:
-    return RasterFile.open(path, crs=crs).grid
+    with envi.for_gdal(path) as name:
+        return RasterFile.open(name, crs=crs).grid
 
 
 def _open_array(path: str, variable: str | None) -> Stored:
@@ -139,17 +140,17 @@ def _open_array(path: str, variable: str | None) -> Stored:
         )  # fmt: skip
     cube = cubes[names[0]]
     cube = cube.squeeze([axis for axis, n in cube.sizes.items() if n == 1][: cube.ndim - 3])
-    across = cube.odc.spatial_dims or ()
     vectors = {
         str(name).lower(): values
         for name, values in dataset.variables.items()
-        if values.ndim == 1 and values.dims[0] in set(cube.dims) - set(across)
+        if values.ndim == 1 and values.dims[0] in cube.dims
     }
-    stated = next(
-        (v for k, v in vectors.items() if _WAVELENGTH.search(k) and "good" not in k), None
-    )
-    axis = stated.dims[0] if stated is not None else next(d for d in cube.dims if d not in across)
-    cube = cube.transpose(axis, *across, ...)
+    stated = next((values for name, values in vectors.items() if _WAVELENGTH.search(name)), None)
+    if stated is not None:
+        cube = cube.transpose(stated.dims[0], ...)
+    cube = cube.transpose(..., *cube.odc.spatial_dims or ())
+    if stated is None and not cube.attrs.keys() & {"wavelength", "sensor"}:
+        _locate_array(path, cube, "EPSG:4326")  # A swath is the cause to name first.
 
     def listed(*keys: str) -> list[Any]:
         for key in keys:

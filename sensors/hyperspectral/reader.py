@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 from odc.geo.geobox import GeoBox
@@ -31,17 +30,17 @@ class MappedCube(RasterFile):
     bias: np.ndarray = field(kw_only=True)
 
     @classmethod
-    def of(cls, cube: Cube, grid: GeoBox, weights: np.ndarray, bias: Any = 0) -> "MappedCube":
+    def of(cls, cube: Cube, grid: GeoBox, weights: np.ndarray, bias: np.ndarray) -> "MappedCube":
         count = len(weights)
         return cls(
             cube.path, grid, "float32", (), (), (), (), (), None, False, tuple(range(1, count + 1)),
-            cube=cube, weights=weights.astype(np.float32), bias=np.full(count, bias, np.float32),
+            cube=cube, weights=weights, bias=bias,
         )  # fmt: skip
 
     def read_window(self, rows: slice, columns: slice) -> np.ndarray:
-        if np.isin(self.weights, (0, 1)).all() and (self.weights.sum(1) == 1).all():
-            if not self.bias.any():
-                return self.cube.read(self.weights.argmax(axis=1), rows, columns)
+        is_selection = np.isin(self.weights, (0, 1)).all() and (self.weights.sum(1) == 1).all()
+        if is_selection and not self.bias.any():
+            return self.cube.read(self.weights.argmax(axis=1), rows, columns)
         used = np.flatnonzero(self.weights.any(axis=0))
         weights, bands = self.weights[:, used], self.cube.bands[used]
         window = self.grid[rows, columns]
