@@ -18,12 +18,13 @@ from fusion.buildings import (
     trace_outlines,
     write_buildings,
 )
+from fusion.buildings.fit import fit_building_settings
 from fusion.buildings.heads import footprints_of
 from fusion.metrics import score_lines, score_polygons
+from fusion.metrics.sides import scene_layers
 from fusion.project import TestSet
 from fusion.roads import RoadSettings, extract_roads, fit_road_settings, trace_mask, write_roads
 from sensors.errors import InputError
-from sensors.grid import find_scenes
 from sensors.labels import Labels
 from sensors.layer import grid_of
 from sensors.stack import Stack
@@ -98,7 +99,7 @@ class Buildings(Target):
         return heads_layer(labels, grid)
 
     def fit(self, probabilities: Layers, truths: Layers, threshold: float) -> dict[str, Any]:
-        return BuildingSettings(threshold=threshold).model_dump(mode="json")
+        return fit_building_settings(probabilities, truths, threshold).model_dump(mode="json")
 
     def extract(
         self, probabilities: Layers, settings: Mapping[str, Any], stack: Stack
@@ -113,9 +114,8 @@ class Buildings(Target):
         if labels.is_vector:
             return footprints_of(labels)
         # On the masks' own pixels, like the pixel scores.
-        footprints, wanted = labels.footprints(), [grid.extent for grid in grids]
-        scenes = find_scenes(footprints, min(each.resolution for each in footprints), within=wanted)
-        return trace_outlines([labels.layer(grid) for grid in [s.grid for s in scenes] or grids])
+        masks = scene_layers(labels, within=[grid.extent for grid in grids])
+        return trace_outlines(masks or [labels.layer(grid) for grid in grids])
 
     def score(
         self, truth: gpd.GeoDataFrame, proposal: gpd.GeoDataFrame, area: Geometry, test: TestSet

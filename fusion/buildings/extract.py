@@ -17,7 +17,7 @@ from odc.geo.geobox import GeoBox
 from fusion.buildings.pieces import Pieces
 from fusion.buildings.separation import components, number_buildings, trim
 from fusion.buildings.settings import BuildingSettings, PixelSettings
-from fusion.buildings.squaring import square_off
+from fusion.buildings.squaring import share_walls, square_off
 from sensors import tiling
 from sensors.files import PathLike, whole_or_nothing
 from sensors.grid import Footprint, metric_crs
@@ -73,15 +73,17 @@ def _extract_scene(
     layers: Sequence[xr.DataArray], settings: BuildingSettings, crs: CRS
 ) -> gpd.GeoDataFrame:
     grid = grid_of(layers[0])
-    in_pixels = settings.in_pixels(Footprint.of(grid).resolution)
+    resolution = Footprint.of(grid).resolution
+    in_pixels = settings.in_pixels(resolution)
     chunks = tiling.collect(partial(_extract_chunk, grid, in_pixels), *layers, halo=in_pixels.halo)
     tables = [*(chunk.finished for chunk in chunks), _finish(_stitch(chunks), in_pixels)]
     table = pd.concat(tables, ignore_index=True).sort_values(["row", "column"], ignore_index=True)
     # Areas are measured in the scene's own zone: another scene's may be far from true here.
     placed = gpd.GeoSeries(_place(table.pop("outline").to_numpy(), grid), crs=grid.crs.proj)
     own = placed.to_crs(metric_crs([grid.extent]).proj)
-    table = table.assign(area=own.area)[["area", "confidence", "height"]]
-    return gpd.GeoDataFrame(table, geometry=own.to_crs(crs.proj))[table["area"] > 0]
+    polygons, owners = share_walls(own.to_numpy(), resolution)
+    table = table.iloc[owners].assign(area=shapely.area(polygons))[["area", "confidence", "height"]]
+    return gpd.GeoDataFrame(table, geometry=polygons, crs=own.crs).to_crs(crs.proj)
 
 
 def _extract_chunk(
@@ -132,8 +134,8 @@ def _finish(pieces: Pieces, settings: PixelSettings) -> pd.DataFrame:
     pieces = pieces[shapely.area(pieces.outlines) >= settings.min_area]
     outlines = _without_small_holes(pieces.outlines, settings.min_area)
     column, row = shapely.get_coordinates(shapely.point_on_surface(pieces.outlines)).T
-    if settings.corner_cost:
-        outlines = square_off(outlines, settings.corner_cost)
+    if settings.wall_fee:
+        outlines = square_off(outlines, settings.wall_fee)
     measures = {"confidence": pieces.confidence(), "height": pieces.median_height()}
     return pd.DataFrame({"outline": outlines, "row": row, "column": column} | measures)
 

@@ -21,7 +21,7 @@ class PixelSettings:
     min_area: float
     min_core: float
     """A part whose core is smaller than this belongs to the building it touches."""
-    corner_cost: float | None
+    wall_fee: float | None
     """The sum of squared distances to the pixel outline that one more wall must save."""
 
     @property
@@ -48,17 +48,18 @@ class BuildingSettings(Options):
     """Without a `boundary` band, buildings part where they narrow to about this many metres."""
     min_area: Size = 4.0
     """Buildings and courtyards of fewer square metres are dropped."""
-    detail: Size = 0.55
+    detail: Size = 0.7
     """Steps in a wall of about this many metres are evened out. 0 keeps the pixel outline."""
 
     def in_pixels(self, resolution: float) -> PixelSettings:
         # The error of ignoring a step grows with its depth squared times its length.
-        corner_cost = max((self.detail / resolution) ** 3, 1.0)
+        # The floor keeps the corners that a network rounds from passing for walls.
+        wall_fee = max((self.detail / resolution) ** 3, 4.0)
         return PixelSettings(
             threshold=self.threshold,
             wall=self.wall,
             neck=min(int(self.neck / 2 / resolution + 0.25), 25),
             min_area=self.min_area / resolution**2,
             min_core=max(self.min_area / resolution**2, 1),
-            corner_cost=corner_cost if self.detail else None,
+            wall_fee=wall_fee if self.detail else None,
         )

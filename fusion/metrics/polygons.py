@@ -40,7 +40,7 @@ def score_polygons(
     blocks = _dissolve(true), _dissolve(proposed)
     bands = (shapely.difference(each, shapely.buffer(each, -buffer)) for each in blocks)
 
-    true, proposed = (each[shapely.area(each) >= min_area] for each in (true, proposed))
+    true, proposed = (each[shapely.area(each) >= min_area - 1e-6] for each in (true, proposed))
     found, right = match(true, proposed)
     precision, recall = ratio(len(right), len(proposed)), ratio(len(found), len(true))
     scores = {

@@ -1,4 +1,4 @@
-"""SpaceNet's CSV of roads: an `ImageId` and a `WKT_Pix` line in that image's pixels on each row."""
+"""SpaceNet's CSV: on each row an `ImageId`, and a road or a building in that image's pixels."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -14,10 +14,12 @@ from sensors.errors import InputError
 from sensors.grid import metric_crs
 from sensors.raster import RasterFile
 
-TILE_PIXELS = 1300
-"""The side of SpaceNet's panchromatic tiles, whose pixels the CSV counts in."""
+TILE_PIXELS = (650, 1300)
+"""The sides of SpaceNet's panchromatic tiles, whose pixels the CSV counts in."""
+SHAPE_COLUMNS = ("WKT_Pix", "PolygonWKT_Pix")
 TILE_GAP = 1000.0
 """Metres between tiles that are laid out without their images."""
+_TILE_ID = re.compile(r"(AOI_\d+_[^_]+)_(?:.*_)?((?:img|chip)\d+)$")
 
 Tiles = Mapping[str, np.ndarray]
 
@@ -36,17 +38,18 @@ def tile_grids(tiles: Tiles, images: Sequence[str], path: str) -> dict[str, GeoB
         image = by_id.get(_tile_id(name))
         if image is None:
             raise InputError(
-                f"{path} has roads of {name}, but no image has that in its name. "
+                f"{path} has rows of {name}, but no image has that in its name. "
                 "Add the image to --images, or remove its rows."
             )
         grid = RasterFile.open(image).grid
         # The multispectral tiles cover the same ground with a quarter of the pixels a side.
-        if all(abs(4 * side - TILE_PIXELS) <= 4 for side in grid.shape):
-            grid = grid.zoom_to((TILE_PIXELS, TILE_PIXELS))
+        for fine in TILE_PIXELS:
+            if all(abs(4 * side - fine) <= 4 for side in grid.shape):
+                grid = grid.zoom_to((fine, fine))
         if (shapely.get_coordinates(shapes) > 1.1 * np.array(grid.shape.wh)).any():
             raise InputError(
-                f"{path}: the roads of {name} reach past the {grid.width} x {grid.height} pixels "
-                f"of {image}. Give the images that the roads were drawn on."
+                f"{path}: the shapes of {name} reach past the {grid.width} x {grid.height} pixels "
+                f"of {image}. Give the images that they were drawn on."
             )
         grids[name] = grid
     return grids
@@ -80,18 +83,30 @@ def lay_out(sides: Sequence[Tiles], pixel_size: float) -> list[gpd.GeoDataFrame]
     ]
 
 
+def by_city(sides: Sequence[Tiles]) -> dict[str, list[Tiles]]:
+    """Each side's tiles for each city, such as `AOI_2_Vegas`, that the tiles' ids name."""
+    ids = {name: _TILE_ID.search(name) for tiles in sides for name in tiles}
+    cities = {name: found[1] for name, found in ids.items() if found}
+    return {
+        city: [{name: tiles[name] for name in tiles if cities.get(name) == city} for tiles in sides]
+        for city in sorted(set(cities.values()))
+    }
+
+
 def _tile_id(name: str) -> str:
     """`AOI_2_Vegas_img9` of that, `MUL_AOI_2_Vegas_img9` or `SN3_AOI_2_Vegas_PS-RGB_img9`."""
-    parts = re.search(r"(AOI_\d+_[^_]+)_(?:.*_)?((?:img|chip)\d+)$", name)
+    parts = _TILE_ID.search(name)
     return "_".join(parts.groups()) if parts else name
 
 
 def _read_csv(path: str) -> pd.DataFrame:
     try:
-        table = pd.read_csv(path, dtype=str, usecols=["ImageId", "WKT_Pix"]).dropna(how="all")
-        return table.assign(shape=shapely.from_wkt(table["WKT_Pix"].fillna("LINESTRING EMPTY")))
-    except (ValueError, shapely.errors.GEOSException) as error:
+        table = pd.read_csv(path, dtype=str).dropna(how="all")
+        column = next((name for name in SHAPE_COLUMNS if name in table), SHAPE_COLUMNS[0])
+        shapes = shapely.force_2d(shapely.from_wkt(table[column].fillna("LINESTRING EMPTY")))
+        return table[["ImageId"]].assign(shape=shapes)
+    except (KeyError, ValueError, shapely.errors.GEOSException) as error:
         raise InputError(
-            f"{path} is not a SpaceNet table of roads ({error}). Expected the columns ImageId and "
-            'WKT_Pix, with quoted lines such as "LINESTRING (0 0, 9 9)".'
+            f"{path} is not a SpaceNet table ({error}). Expected the columns ImageId and "
+            f'{" or ".join(SHAPE_COLUMNS)}, with quoted shapes such as "LINESTRING (0 0, 9 9)".'
         ) from error

@@ -5,10 +5,9 @@ from pathlib import Path
 
 import geopandas as gpd
 
+from fusion.probability import Probabilities
 from fusion.roads.extract import DEFAULTS, extract_roads
 from fusion.roads.graph import write_roads
-from fusion.roads.probability import Probabilities
-from fusion.roads.settings import SETTINGS_TAG, RoadSettings
 from sensors.errors import InputError
 from sensors.files import PathLike, check_output
 from sensors.source import parse_options
@@ -31,18 +30,7 @@ def roads(
         raise InputError(f"{out_path}: the graph is a GeoPackage. End the name in .gpkg.")
     source = parse_options(Probabilities, {"path": probability_path, "crs": crs}, "roads")
     check_output(out_path, inputs=source.files, overwrite=overwrite)
-    settings = stored_settings(source, DEFAULTS, threshold=threshold, bridge=bridge)
+    settings = source.settings(DEFAULTS, threshold=threshold, bridge=bridge)
     edges = extract_roads(source.layers(), settings)
     write_roads(edges, out_path)
     return edges
-
-
-def stored_settings(
-    source: Probabilities, default: RoadSettings, **changes: float | None
-) -> RoadSettings:
-    """The settings that the files carry, or else `default`, with the changes that are not None."""
-    stored = source.tag(SETTINGS_TAG)
-    if stored is not None:
-        default = parse_options(RoadSettings, stored, f"{source.files[0]}, tag {SETTINGS_TAG}")
-    given = {name: value for name, value in changes.items() if value is not None}
-    return parse_options(RoadSettings, default.model_dump() | given, "The road settings")

@@ -8,9 +8,6 @@ from pydantic import Field
 
 from sensors.source import Options
 
-SETTINGS_TAG = "GEOFUSE_VECTORS"
-"""The GDAL tag in which a probability file carries its settings, as JSON."""
-
 COARSE_PIXEL = 3.0
 """On pixels larger than this many metres, default lengths grow with the pixel."""
 

@@ -155,13 +155,14 @@ def test_bad_input_is_refused(tmp_path):
     lattice().translate(50_000).to_file(tmp_path / "far.gpkg")
     lattice().centroid.to_file(tmp_path / "points.gpkg")
     table.write_text("x,y\n1,2\n")
+    (tmp_path / "pixels.csv").write_text('ImageId,WKT_Pix\na,"LINESTRING (0 0, 9 9)"\n')
     for arguments, options, message in [
         ((road, tmp_path / "far.gpkg"), {}, "50 km from"),
         ((road, tmp_path / "points.gpkg"), {}, "only Point"),
         ((road, road), {"area": (0, 0, 1, 1)}, "The area .* km from"),
         ((road, road), {"snap": 0}, "snap is 0"),
         ((road, tmp_path), {}, "one kind"),
-        ((road, table), {}, "--images"),
+        ((road, tmp_path / "pixels.csv"), {}, "--images"),
         ((table, table), {}, "WKT_Pix"),
     ]:
         with pytest.raises(InputError, match=message):

@@ -3,7 +3,8 @@ import numpy as np
 import pytest
 from odc.geo.geobox import GeoBox
 
-from fusion.roads import SETTINGS_TAG, RoadSettings, extract_roads, roads
+from fusion.probability import SETTINGS_TAG
+from fusion.roads import RoadSettings, extract_roads, roads
 from sensors.cog import write_cog
 from sensors.errors import InputError
 from sensors.layer import as_layer
@@ -43,8 +44,8 @@ def test_every_usual_encoding_gives_the_same_road(tmp_path, pixels, profile):
         ((SHADED * 10 - 5).astype("f4"), {}, "values from -4.8 to 4.2"),
         ((SHADED * 100).astype("u1"), {}, "scale tag"),
         (np.stack([ROAD, 1 - ROAD]), {}, "bands that differ"),
-        (ROAD * 255, {"nodata": 255}, "road or no data"),
-        (np.where(np.arange(100) < 9, 255, ROAD), {}, "road or no data"),
+        (ROAD * 255, {"nodata": 255}, "present or no data"),
+        (np.where(np.arange(100) < 9, 255, ROAD), {}, "present or no data"),
         (ROAD, {"crs": None}, "no CRS"),
     ],
 )

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property, partial
+from typing import TypeVar
 
 import numpy as np
 import xarray as xr
@@ -15,24 +16,43 @@ from sensors import tiling
 from sensors.errors import InputError
 from sensors.grid import find_scenes
 from sensors.raster import RASTER_SUFFIXES, RasterFile, mosaic, open_raster
-from sensors.source import Files
+from sensors.source import Files, Options, parse_options
 
+THRESHOLD_TAG, SETTINGS_TAG = "GEOFUSE_THRESHOLD", "GEOFUSE_VECTORS"
+"""The GDAL tags, in JSON, of a file's threshold for pixel scores and its settings for vectors."""
 OVERSHOOT = 0.25
 """How far cubic resampling may have pushed a probability below 0 or above 1."""
+
+Settings = TypeVar("Settings", bound=Options)
 
 
 class Probabilities(Files):
     suffixes = RASTER_SUFFIXES
 
+    heads: tuple[str, ...] = ()
+    """The bands of a network's output. `layers` has them all if every file does, else the first."""
+
     def layers(self) -> list[xr.DataArray]:
         """One lazy layer a scene, on a metric grid. Files that adjoin are one scene."""
         footprints = [raster.footprint for raster in self._rasters]
         scenes = find_scenes(footprints, min(footprint.resolution for footprint in footprints))
-        return [mosaic(self._rasters, scene.grid, ["probability"]) for scene in scenes]
+        rasters, bands = self._rasters, ["probability"]
+        if all(raster.names == self.heads for raster in rasters):
+            every_band = tuple(range(1, len(self.heads) + 1))
+            rasters, bands = [replace(each, bands=every_band) for each in rasters], [*self.heads]
+        return [mosaic(rasters, scene.grid, bands) for scene in scenes]
 
     def native_layers(self) -> list[xr.DataArray]:
         """Each file on its own grid."""
         return [tiling.generate(file.read, file.grid, ["probability"]) for file in self._rasters]
+
+    def settings(self, default: Settings, **changes: float | None) -> Settings:
+        """The settings that the files carry, or else `default`, with the changes that are given."""
+        stored, kind = self.tag(SETTINGS_TAG), type(default)
+        if stored is not None:
+            default = parse_options(kind, stored, f"{self.files[0]}, tag {SETTINGS_TAG}")
+        given = {name: value for name, value in changes.items() if value is not None}
+        return parse_options(kind, default.model_dump() | given, "The settings")
 
     def tag(self, name: str) -> object:
         """The JSON value of a GDAL tag, on which the files that have it must agree, or None."""
@@ -56,6 +76,7 @@ class Probabilities(Files):
     @cached_property
     def _rasters(self) -> list[RasterFile]:
         rasters = [_without_alpha(RasterFile.open(path, crs=self.crs)) for path in self.files]
+        rasters = [replace(r, bands=(1,)) if r.names == self.heads else r for r in rasters]
         # A dark tile alone could pass for a mask, so files of one kind share one scale.
         kinds: dict[object, list[RasterFile]] = defaultdict(list)
         for raster in rasters:
@@ -67,7 +88,7 @@ class Probabilities(Files):
 def _without_alpha(raster: RasterFile) -> RasterFile:
     bands = tuple(band for band in raster.bands if raster.colours[band - 1] != ColorInterp.alpha)
     alpha = next(iter(set(raster.bands) - set(bands)), None)
-    # Rasterisers tag their background of 0 as nodata; it is ground without a road.
+    # Rasterisers tag their background of 0 as nodata; it is empty ground.
     return replace(raster, bands=bands, alpha=alpha, nodata=raster.nodata or None)
 
 
@@ -88,13 +109,13 @@ def _full_scale(rasters: Sequence[RasterFile]) -> float:
     found = np.concatenate([[0], *samples])
     values = np.unique(found[~np.isnan(found)])
     low, high = values[0], float(values[-1])
-    may_hide_roads = high == 0 and first.nodata == 255 and np.isnan(found).any()
+    may_hide_target = high == 0 and first.nodata == 255 and np.isnan(found).any()
     is_bytes = (first.dtype, first.scales[0]) == ("uint8", 1)
-    if is_bytes and (values.tolist() == [0, 1, 255] or may_hide_roads):
+    if is_bytes and (values.tolist() == [0, 1, 255] or may_hide_target):
         raise InputError(
             f"{first.path} holds {'0, 1 and 255' if high else 'only 0 besides its nodata of 255'}, "
-            "so 255 may mean road or no data. If it is road, save a mask of 0 and 255 without a "
-            "nodata tag; if not, one of 0 and 1 with that tag (gdal_edit -a_nodata 255)."
+            "so 255 may mean present or no data. If it is present, save a mask of 0 and 255 "
+            "without a nodata tag; if not, one of 0 and 1 with that tag (gdal_edit -a_nodata 255)."
         )
     if low >= -OVERSHOOT and high <= 1 + OVERSHOOT:
         return 1.0
