@@ -62,7 +62,7 @@ def _fit_polygon(outline: shapely.Polygon, fee: float) -> shapely.Polygon:
 
 
 def _edge_midpoints(ring: np.ndarray) -> np.ndarray:
-    """The middle of each pixel edge, starting furthest out, where there is a corner."""
+    """The middle of each pixel edge, starting furthest out, which is near a corner."""
     sides = np.diff(ring)
     steps = np.repeat(np.sign(sides), np.abs(sides).astype(int))
     ends = ring[0] + np.cumsum(steps)

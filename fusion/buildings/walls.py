@@ -36,6 +36,10 @@ def find_axis(points: np.ndarray, fee: float) -> complex:
 @njit(nogil=True, cache=True)
 def fit_walls(points: np.ndarray, axis: complex, fee: float) -> tuple[np.ndarray, float]:
     """The corners of the walls, and the share of the points on walls that follow the axes."""
+    # A split must begin somewhere. The first one finds a true corner for the second to begin at.
+    ends = _split(_running_sums(points), axis, fee)[0]
+    corner = ends[len(ends) // 2]
+    points = np.concatenate((points[corner:], points[:corner]))
     sums = _running_sums(points)
     ends, is_square, _ = _split(sums, axis, fee)
     count, on_axes = len(is_square), 0

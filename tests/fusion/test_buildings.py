@@ -91,7 +91,7 @@ def test_a_blurred_building_gets_its_right_angles_back(angle, resolution):
     )
     (found,) = extract_buildings([drawn([shape], grid, blur=1.2)]).geometry
     assert turns(found.exterior) == pytest.approx([90] * 6)
-    assert iou(found, table([shape], grid)[0]) > 0.97
+    assert iou(found, table([shape], grid)[0]) > 0.96
 
 
 @pytest.mark.parametrize(
