@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
+from scipy.optimize import linear_sum_assignment
 
 WATER_VAPOUR = ((1340.0, 1460.0), (1790.0, 1960.0))
 """Nanometres between which the air lets next to no sunlight through."""
@@ -22,6 +24,8 @@ SENSORS = {
 """Centre and width of the land bands of Sentinel-2A and of Landsat 8."""
 _ALIKE = 2.5
 """Bands whose widths differ by less than this factor stand in for each other."""
+_MAX_DRIFT = 0.25
+"""In band widths: how far a band moves between two calibrations of one sensor."""
 _MIN_COVER, _BRIDGE = 0.9, 15.0
 
 
@@ -64,7 +68,7 @@ class Bands:
         distances = np.abs(wavelengths[:, None] - self.centres)
         return distances.argmin(axis=1), distances.min(axis=1)
 
-    def spans(self, chosen: np.ndarray) -> str:
+    def spans(self, chosen: ArrayLike) -> str:
         """Runs of chosen bands as text, such as "1343-1391, 1939 nm"."""
         edges = np.flatnonzero(np.diff(np.r_[0, chosen, 0])).reshape(-1, 2) - (0, 1)
         runs = (dict.fromkeys(f"{nm:.0f}" for nm in self.centres[run]) for run in edges)
@@ -98,14 +102,23 @@ def matching(source: Bands, target: Bands) -> np.ndarray:
 
     The row of a band is zero if the source has a hole there, or much wider bands.
     """
-    nearest, distance = source.nearest(target.centres)
-    widths = source.widths[nearest]
+    widths = source.widths[source.nearest(target.centres)[0]]
     weights = _interpolation(source, target.centres)
     above = np.searchsorted(source.centres, target.centres)
-    gaps = np.diff(source.centres, prepend=-np.inf, append=np.inf)[above]
-    is_copied = (distance < 0.02 * widths) | (gaps > 1.6 * widths)
-    weights[is_copied] = np.eye(len(source))[nearest[is_copied]]
-    weights[(is_copied & (distance > widths / 4)) | (widths > _ALIKE * target.widths)] = 0
+    weights[np.diff(source.centres, prepend=-np.inf, append=np.inf)[above] > 1.6 * widths] = 0
+
+    # Where two detectors overlap, their bands alternate and disagree. So a band that has only
+    # drifted is paired with its old self and moved along the broad slope, not mixed with the next.
+    drifts = target.centres[:, None] - source.centres
+    costs = np.minimum(np.abs(drifts) / source.widths, _MAX_DRIFT) ** 2
+    rows, paired = linear_sum_assignment(costs)
+    rows, paired = np.array([rows, paired])[:, costs[rows, paired] < _MAX_DRIFT**2]
+    centres, reach = source.centres[paired], source.widths[paired]
+    rise = _interpolation(source, centres + reach) - _interpolation(source, centres - reach)
+    run = (rise @ source.centres).clip(1e-9)
+    weights[rows] = np.eye(len(source))[paired] + rise * (drifts[rows, paired] / run)[:, None]
+
+    weights[widths > _ALIKE * target.widths] = 0
     is_wider = target.widths > _ALIKE * widths
     weights[is_wider] = resampling(source, target[is_wider])
     return weights

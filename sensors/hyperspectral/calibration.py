@@ -17,6 +17,7 @@ _FILL = -9999
 _MAX_REFLECTANCE = 2.0
 _SHORTEST, _LONGEST = 200, 20_000
 _NO_UNIT = ("", "1", "-", "none", "unitless", "dimensionless", "dn", REFLECTANCE)
+_BANDS_AT_ONCE = 8
 _SAMPLE_SIDE, _SAMPLE_PIXELS, _SAMPLE_WINDOWS = 24, 3000, 64
 
 
@@ -40,14 +41,17 @@ class Cube:
 
     def read(self, which: np.ndarray, rows: slice, columns: slice) -> np.ndarray:
         """Some of `bands` as float32 `(band, y, x)`, with NaN where missing."""
-        # A pixel is told to be blank from the same bands, whichever are asked for.
-        witnesses = np.linspace(0, len(self.bands) - 1, 6).astype(int)
-        needed = np.union1d(which, witnesses)
-        pixels = self.stored.read(self.positions[needed], rows, columns)
-        is_blank = _is_blank(pixels[np.searchsorted(needed, witnesses)])
-        if not np.array_equal(needed, which):
-            pixels = pixels[np.searchsorted(needed, which)]
-        np.copyto(pixels, np.nan, where=_is_fill(pixels) | is_blank)
+        pixels = self.stored.read(self.positions[which], rows, columns)
+        high, low = np.fmax.reduce(pixels), np.fmin.reduce(pixels)
+        if _is_fill(high).any() or _is_fill(low).any():
+            pixels[_is_fill(pixels)] = np.nan
+        # Dark water is 0 in most bands, so only the whole spectrum tells that a pixel is blank.
+        others, step = np.delete(self.positions, which), max(len(which), _BANDS_AT_ONCE)
+        for start in range(0, len(others), step):
+            if _is_blank(high, low).any():
+                more = self.stored.read(others[start : start + step], rows, columns)
+                high, low = np.fmax(high, np.fmax.reduce(more)), np.fmin(low, np.fmin.reduce(more))
+        pixels[:, _is_blank(high, low)] = np.nan
         pixels *= self.gains[which, None, None]
         if self.offsets.any():
             pixels += self.offsets[which, None, None]
@@ -65,14 +69,10 @@ def calibrate(
     problems: list[str] = []
     order, bands = _bands(stored, centres, problems)
     sample = _sample(stored)[order]
-    high, low = (
-        np.fmax.reduce(sample, 1, initial=-np.inf),
-        np.fmin.reduce(sample, 1, initial=np.inf),
-    )
     reasons = {
         "marked bad": _numbers(stored, stored.is_good, "bad-band flags", 1)[order] == 0,
         "water vapour": bands.within(WATER_VAPOUR) & drop_water,
-        "empty": (high <= low) & (high <= 0) & (sample.size > 0),
+        "empty": _is_empty(sample),
         "repeated": np.diff(bands.centres, prepend=0) < 0.02,
     }
     is_kept, dropped = np.ones(len(bands), bool), {}
@@ -169,7 +169,8 @@ def _sample(stored: Stored) -> np.ndarray:
         )
         pixels = stored.read(np.arange(count), rows, columns).reshape(count, -1)
         pixels[_is_fill(pixels)] = np.nan
-        parts.append(pixels[:, ~_is_blank(pixels)])
+        high, low = np.fmax.reduce(pixels), np.fmin.reduce(pixels)
+        parts.append(pixels[:, ~(np.isnan(high) | _is_blank(high, low))])
         if sum(part.shape[1] for part in parts) >= _SAMPLE_PIXELS:
             break
     return np.concatenate(parts, axis=1)
@@ -179,7 +180,16 @@ def _is_fill(pixels: np.ndarray) -> np.ndarray:
     return (pixels <= _FILL) | (pixels > 1e30)
 
 
-def _is_blank(pixels: np.ndarray) -> np.ndarray:
-    """Pixels outside the swath hold one number, such as 0 or -50, in every band."""
-    high, low = np.fmax.reduce(pixels), np.fmin.reduce(pixels)
-    return np.isnan(high) | ((high == low) & ((high <= 0) | (high == 65535)))
+def _is_blank(high: np.ndarray, low: np.ndarray) -> np.ndarray:
+    """From each spectrum's extremes. Outside the swath, all bands hold one number, as 0 or -50."""
+    return (high == low) & (((high <= 0) & (high > _FILL)) | (high == 65535))
+
+
+def _is_empty(sample: np.ndarray) -> np.ndarray:
+    """Bands of nodata or of one fill. Zeros that the spectrum fades into, as in water, are data."""
+    if not sample.size:
+        return np.zeros(len(sample), bool)
+    high, low = np.fmax.reduce(sample, 1), np.fmin.reduce(sample, 1)
+    lit = np.flatnonzero(high > 0)
+    around = np.interp(np.arange(len(high)), lit, high[lit] / high[lit].max()) if lit.size else 0
+    return np.isnan(high) | ((high == low) & ((high < 0) | ((high == 0) & (around > 0.1))))

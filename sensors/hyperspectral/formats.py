@@ -45,6 +45,8 @@ class Stored:
     offsets: Sequence[Any]
     reflectance_scale: Sequence[Any]
     unit: str
+    is_striped: bool = False
+    """Whether whole rows are stored together, and so are best read together."""
     native_resolution: float = 0.0
     """Of a cube that `geofuse stack` may have enlarged."""
 
@@ -96,6 +98,7 @@ def _open_raster(path: str, header: dict[str, str]) -> Stored:
             offsets=listed("data_reflectance_offset_values") or raster.offsets,
             reflectance_scale=listed("reflectance_scale_factor"),
             unit=next(iter(raster.units), None) or "",
+            is_striped=all(width == raster.width for _, width in raster.block_shapes),
         )
 
 

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from itertools import product
 
 import numpy as np
 from odc.geo.geobox import GeoBox
@@ -43,12 +44,16 @@ class MappedCube(RasterFile):
             return self.cube.read(self.weights.argmax(axis=1), rows, columns)
         used = np.flatnonzero(self.weights.any(axis=0))
         weights, bands = self.weights[:, used], self.cube.bands[used]
-        window = self.grid[rows, columns]
-        result = np.empty((len(weights), *window.shape), np.float32)
-        for down, across in tiling.windows(window, side_for(len(used))):
-            pixels = self.cube.read(used, _moved(down, rows.start), _moved(across, columns.start))
+        height, width = rows.stop - rows.start, columns.stop - columns.start
+        across = width if self.cube.stored.is_striped else min(side_for(len(used)), width)
+        down = max(side_for(len(used)) ** 2 // across, 1)
+        result = np.empty((len(weights), height, width), np.float32)
+        for top, left in product(range(0, height, down), range(0, width, across)):
+            pixels = self.cube.read(used, _part(rows, top, down), _part(columns, left, across))
             mapped = _apply(weights, pixels.reshape(len(used), -1), bands) + self.bias[:, None]
-            result[:, down, across] = mapped.reshape(-1, *pixels.shape[1:])
+            result[:, top : top + down, left : left + across] = mapped.reshape(
+                -1, *pixels.shape[1:]
+            )
         return result
 
     def read(self, window: GeoBox, *, categorical: bool = False) -> np.ndarray:
@@ -63,8 +68,8 @@ class MappedCube(RasterFile):
         return pixels
 
 
-def _moved(span: slice, by: int) -> slice:
-    return slice(span.start + by, span.stop + by)
+def _part(span: slice, start: int, length: int) -> slice:
+    return slice(span.start + start, min(span.start + start + length, span.stop))
 
 
 def _apply(weights: np.ndarray, spectra: np.ndarray, bands: Bands) -> np.ndarray:

@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 import xarray as xr
 from odc.geo.xr import xr_coords
+from rasterio.features import rasterize
 from scipy.ndimage import gaussian_filter
+from scipy.spatial import KDTree
 
 from fusion.inspection import inspect
 from sensors import tiling
@@ -14,8 +16,10 @@ from sensors.cube import build_cube, write_cube
 from sensors.errors import InputError
 from sensors.hyperspectral import Hyperspectral, reader
 from sensors.layer import band_names, band_units
+from sensors.simulate import simulate_town
 from sensors.source import open_source
 from sensors.stack import stack_sources
+from sensors.vectors import read_vectors
 from tests.rasters import NORTH, WEST, utm_grid, write_raster
 from tests.sensors.contract import AdapterContract
 
@@ -367,4 +371,54 @@ def test_real_enmap_tiles(data):
     (scene,) = stack_sources({"enmap": source}).scenes
     layer = source.layer(scene.grid).compute()
     assert layer.shape == (10, 64, 96)
+    assert np.isnan(layer[0]).sum() == 2  # Its lakes are 0 in most bands, and two pixels in all.
     assert 0.02 < layer.sel(band="B04").median() < 0.08 < 0.2 < layer.sel(band="B08").median() < 0.4
+
+
+def test_simulated_roofs_that_look_like_paving_are_found_with_the_cube(tmp_path):
+    simulate_town(tmp_path, size=256, sensors=("optical", "hyperspectral"), paved_roofs=True)
+
+    def pixels(town, fitted=None):
+        image, spectra = open_source("optical", town / "image"), cube(town / "hyperspectral.img")
+        grid = stack_sources({"image": image}).scenes[0].grid
+        fitted = fitted or spectra.fit([grid])
+        bands = np.concatenate([image.layer(grid) / 255, spectra.features(grid, fitted)])
+        roofs = rasterize(
+            read_vectors(town / "buildings.gpkg").geometry, grid.shape, transform=grid.transform
+        )
+        return bands.reshape(len(bands), -1).T[::7], roofs.ravel()[::7] > 0, fitted
+
+    known, roofs, fitted = pixels(tmp_path / "train")
+    unknown, truth, _ = pixels(tmp_path / "test", fitted)
+
+    def iou_of_nearest_neighbours(bands):
+        found = roofs[KDTree(known[:, bands]).query(unknown[:, bands], 9)[1]].mean(axis=1) > 0.5
+        return (found & truth).sum() / (found | truth).sum()
+
+    fused, rgb = iou_of_nearest_neighbours(slice(None)), iou_of_nearest_neighbours(slice(3))
+    assert fused > rgb + 0.05
+
+
+def test_drifted_bands_of_overlapping_detectors_are_not_mixed(tmp_path):
+    nm, step = np.r_[NM[:60], NM[50:90] + 0.2], np.r_[np.zeros(60), np.full(40, 0.05)]
+    paths = [
+        write_envi(
+            tmp_path / name,
+            scene(at) + step[:, None, None].astype("f4"),
+            at,
+            fwhm=listing([10] * 100),
+        )
+        for name, at in (("a.img", nm), ("b.img", nm + 0.5))
+    ]
+    fitted = cube(paths[0], reduce="none").fit([GRID])
+    old, new = (cube(path, reduce="none").features(GRID, fitted) for path in paths)
+    np.testing.assert_allclose(new, old, atol=2e-3)
+
+
+def test_water_that_is_zero_in_the_infrared_is_data(tmp_path):
+    pixels = scene() * np.clip(1 - NM / 800, 0, None).astype("f4")[:, None, None]
+    pixels[:, 0, 0] = 0
+    path = write_envi(tmp_path / "lake.img", pixels)
+    assert "empty" not in cube(path).describe()["dropped"]
+    infrared = cube(path, wavelengths=[1605]).layer(GRID).values.ravel()
+    np.testing.assert_array_equal(infrared, [np.nan] + [0] * (infrared.size - 1))
