@@ -21,7 +21,7 @@ from sensors.source import Fitted, Paths, Source
 Kind = Literal["dsm", "dtm", "height"]
 _WORDS: dict[Kind, set[str]] = {
     "height": {"ndsm", "chm", "agl", "hag", "mnh", "ndom"},
-    "dtm": {"dtm", "dem", "dgm", "mnt", "terrain"},
+    "dtm": {"dtm", "dem", "dgm", "mnt"},
     "dsm": {"dsm", "mns"},
 }
 _ANY_KIND = {"elevation", "height", "altitude"}.union(*_WORDS.values())

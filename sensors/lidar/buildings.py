@@ -15,12 +15,14 @@ from sensors.lidar.points import BUILDING
 from sensors.lidar.surface import Mending, square
 
 MIN_HEIGHT_METRES = 2.0
-PLANE_METRES = 0.1
-"""The RMS distance from a plane up to which points are taken to lie on it."""
-CONTEXT_CELLS = 2.5
-RETURNS_WEIGHT = 0.5
+PLANE_CELLS = 0.2
+"""The RMS distance from a plane, in cell sides, up to which points are taken to lie on it."""
+CONTEXT_CELLS = 4
+RETURNS_WEIGHT = 0.4
 BIAS = 0.3
-MIN_AREA = 5.0
+MIN_AREA = 10.0
+_UNDECIDED, _UNDECIDED_WEIGHT = (0, 1, 12), 0.1
+"""Providers leave the overlap of flight lines in these classes, on roofs too."""
 _SIDE, _MARGIN = 256, 32
 
 
@@ -67,7 +69,9 @@ def _from_shape(
     scatter = cv2.erode(
         _plane_scatter(cv2.boxFilter(moments, -1, (3, 3), normalize=False)), square(1)
     )
-    evidence = expit(4 * (1 - scatter / PLANE_METRES)) - RETURNS_WEIGHT * ratio(split, raised)
+    evidence = expit(4 * (1 - scatter / (PLANE_CELLS * resolution))) - RETURNS_WEIGHT * ratio(
+        split, raised
+    )
     evidence = _smooth(np.where(is_solid, evidence, np.nan), CONTEXT_CELLS, everywhere=True)
     probability = np.minimum(stopped, np.nan_to_num(expit(10 * (evidence - BIAS))))
     return _without_specks(probability, mending, resolution)
@@ -95,8 +99,10 @@ def _count_classed(records: np.ndarray, cells: np.ndarray, sums: np.ndarray) -> 
     """Add to `sums` `(cell, 2)`: points where a pulse ended or met a building, and the latter."""
     for i, cell in enumerate(cells):
         if cell >= 0:
-            sums[cell, 0] += records[i].is_last or records[i].kind == BUILDING
-            sums[cell, 1] += records[i].kind == BUILDING
+            kind = records[i].kind
+            if records[i].is_last or kind == BUILDING:
+                sums[cell, 0] += _UNDECIDED_WEIGHT if kind in _UNDECIDED else 1.0
+                sums[cell, 1] += kind == BUILDING
 
 
 @numba.njit(nogil=True, cache=True)

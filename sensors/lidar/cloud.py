@@ -1,5 +1,6 @@
 """Many files as one cloud in one metric CRS, read by place."""
 
+import uuid
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -29,6 +30,14 @@ class Cloud:
         self.bounds = np.array([self._placed(file, file.bounds) for file in files])
         self._block_bounds: dict[str, np.ndarray] = {}
         self._classes: dict[str, frozenset[int]] = {}
+        self._token = uuid.uuid4()
+
+    def __hash__(self) -> int:
+        return hash(self._token)
+
+    def __eq__(self, other: object) -> bool:
+        """A copy that reaches a worker finds what earlier copies have cached there."""
+        return isinstance(other, Cloud) and other._token == self._token
 
     def files_on(self, window: GeoBox) -> list[LasFile]:
         return [self.files[index] for index in _overlapping(self.bounds, window)]

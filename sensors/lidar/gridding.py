@@ -20,7 +20,8 @@ def cells_of(points: Points, window: GeoBox, anchor: GeoBox | None = None) -> np
         columns, rows = np.floor(~anchor.transform @ points.xy) - [[column], [row]]
         inside = (columns >= 0) & (columns < window.width) & (rows >= 0) & (rows < window.height)
         return np.where(inside, rows * window.width + columns, -1).astype(np.int64)
-    lattice = (float(left), float(top + height * anchor.height), float(width), float(-height))
+    corner = (round(float(edge), 6) for edge in (left, top + height * anchor.height))
+    lattice = (*corner, float(width), float(-height))
     place = (column, anchor.height - 1 - row, window.width, window.height)
     cells = np.empty(len(points.records), np.int64)
     _locate(points.records, points.frame, lattice, place, cells)

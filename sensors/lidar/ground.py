@@ -9,7 +9,6 @@ import numpy as np
 
 from sensors.lidar.surface import enclosed, square
 
-MAX_SLOPE = 0.15
 _REACHES_METRES = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 18, 21, 24, 28, 32, 36, 40)
 _STRAY_METRES, _STRAY_REACH = 2.0, 5
 _RELAXATIONS = 8
@@ -27,9 +26,14 @@ def bare_earth(lowest: np.ndarray, resolution: float) -> np.ndarray:
     for reach in sorted({max(round(metres / resolution), 1) for metres in _REACHES_METRES}):
         eroded, reached = cv2.erode(eroded, square(reach - reached)), reach
         opened = cv2.dilate(np.where(is_beyond | np.isinf(eroded), -np.inf, eroded), square(reach))
-        is_ground &= surface <= opened + MAX_SLOPE * reach * resolution
+        is_ground &= surface <= opened + _least_object_height(reach * resolution)
         surface = opened
     return np.where(is_ground, lowest, np.nan)
+
+
+def _least_object_height(reach_metres: float) -> float:
+    """Generous to banks and terraces, yet under the height of a hall of that size."""
+    return min(0.25 * reach_metres, 1 + 0.1 * reach_metres)
 
 
 def _are_strays(surface: np.ndarray) -> np.ndarray:

@@ -49,10 +49,12 @@ class LasFile:
     def open(cls, path: str, name: str, crs: str | None, up: float | None) -> "LasFile | None":
         """Read the header; None if there are no points. `up` overrules the unit of height."""
         with _reading(name), laspy.open(path) as reader:
-            header = reader.header
+            header, status = reader.header, Path(path).stat()
+            if status.st_size < max(header.offset_to_point_data, header.start_of_first_evlr):
+                raise ValueError("it is shorter than its header says")
         if header.point_count == 0:
             return None
-        place, status = read_georeference(header, name, crs), Path(path).stat()
+        place = read_georeference(header, name, crs)
         place = Georeference(place.crs, place.across, up or place.up)
         file = cls(path, name, (status.st_size, status.st_mtime_ns), place, header)
         last = max(file.blocks, key=lambda block: block.offset)

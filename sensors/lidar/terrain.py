@@ -16,7 +16,7 @@ from sensors.lidar.patches import Patches
 from sensors.lidar.points import GROUND, KEY_POINT, WATER
 from sensors.lidar.surface import enclosed, square
 
-TOLERANCE_METRES = 0.15
+TOLERANCE_METRES = 0.25
 """How far a ground point may lie from the filter's surface, besides the slope across a cell."""
 _SIDE, _MARGIN = 256, 96
 _VOID_REACH, _EDGE_REACH = 32, 2
