@@ -14,8 +14,9 @@ from rasterio.enums import ColorInterp
 
 from sensors import tiling
 from sensors.errors import InputError
+from sensors.gdal import open_raster
 from sensors.grid import find_scenes
-from sensors.raster import RASTER_SUFFIXES, RasterFile, mosaic, open_raster
+from sensors.raster import RASTER_SUFFIXES, RasterFile, mosaic
 from sensors.source import Files, Options, parse_options
 
 THRESHOLD_TAG, SETTINGS_TAG = "GEOFUSE_THRESHOLD", "GEOFUSE_VECTORS"

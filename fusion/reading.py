@@ -8,6 +8,7 @@ from typing import Any
 import xarray as xr
 from pydantic import Field
 
+from fusion.probability import SETTINGS_TAG, THRESHOLD_TAG
 from fusion.results import PROBABILITY
 from sensors.cog import write_cog
 from sensors.grid import Scene
@@ -17,7 +18,6 @@ from sensors.source import Options
 from sensors.stack import Stack
 
 SceneProbability = Callable[[Scene], xr.DataArray]
-THRESHOLD_TAG, SETTINGS_TAG = "GEOFUSE_THRESHOLD", "GEOFUSE_VECTORS"
 
 
 class Reading(Options):

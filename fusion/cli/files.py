@@ -128,10 +128,31 @@ def roads(
 
 
 @commands.command()
+def buildings(
+    probability: Probability,
+    out: OutGpkg,
+    threshold: Threshold = None,
+    height: Annotated[str | None, typer.Option(help="Rasters of height above ground.")] = None,
+    crs: Crs = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Turn a probability map or a mask into building polygons."""
+    from fusion.buildings import buildings
+
+    found = buildings(
+        probability, out, threshold=threshold, height=height, crs=crs, overwrite=overwrite
+    )
+    typer.echo(f"{out}: {len(found):,} buildings, {found['area'].sum():,.0f} m²")
+
+
+@commands.command()
 def score(
     truth: str,
     proposal: str,
     area: Area = None,
+    target: Annotated[
+        str | None, typer.Option(help="roads or buildings. Default: what the files show.")
+    ] = None,
     snap: Annotated[float, typer.Option(help="How far APLS snaps, in metres.")] = 4.0,
     buffer: Annotated[float | None, typer.Option(help="For line scores, in metres.")] = None,
     threshold: Threshold = None,
@@ -149,6 +170,7 @@ def score(
         truth,
         proposal,
         area=area,
+        target=target,
         snap=snap,
         buffer=buffer,
         threshold=threshold,

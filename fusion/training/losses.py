@@ -13,7 +13,8 @@ def bce_dice(logits: Tensor, labels: Tensor) -> Tensor:
     pixels = (0, 2, 3)
     entropy = binary_cross_entropy_with_logits(logits, labels, reduction="none") * known
     probability = logits.sigmoid() * known
-    overlap, total = (probability * labels).sum(pixels), (probability + labels).sum(pixels)
+    # The minimum is the product for labels of 0 and 1, and does not push softer ones to those.
+    overlap, total = probability.minimum(labels).sum(pixels), (probability + labels).sum(pixels)
     by_head = (
         entropy.sum(pixels) / known.sum(pixels).clamp(min=1) + 1 - (2 * overlap + 1) / (total + 1)
     )
