@@ -72,6 +72,9 @@ def guess_sensor(path: PathLike) -> str:
         suffixes = [suffix for name in adapters() for suffix in adapter(name).suffixes]
         claims = next(filter(None, map(_claims, find_files([path], suffixes))), [])
     if not claims:
+        # The adapter that reads files of this name can say what is wrong with this one.
+        claims = [n for n in adapters() if str(path).lower().endswith(adapter(n).suffixes)]
+    if not claims:
         raise InputError(f"{path} is of no format that geofuse knows. Name its sensor: --sensor.")
     return claims[0]
 

@@ -16,6 +16,7 @@ from fusion.metrics import score_pixels
 from fusion.project import TestSet
 from fusion.reading import Reading
 from fusion.report import Curve, Report, Result, SceneView, write_report
+from fusion.results import Timings
 from fusion.targets import target_named
 from sensors.grid import reproject
 from sensors.labels import Labels, labelled_area, masked
@@ -61,7 +62,7 @@ class Map:
 
     def as_result(self) -> Result:
         stack, reading = self.stack, self.reading
-        truths = self.truths or [None] * len(stack.scenes)
+        truths: Sequence[xr.DataArray | None] = self.truths or [None] * len(stack.scenes)
         scenes = [
             SceneView(
                 scene.name, {n: stack.layer(n, scene.grid) for n in stack.sources}, p[:1], truth
@@ -90,7 +91,9 @@ def write_map_report(
     }
     for name, shift in stack.shifts.items():
         facts[name][f"shift to {stack.reference}"] = str(shift)
-    write_report(path, Report(title, [each.as_result() for each in maps], facts, timings, notes))
+    with Timings().step("Report"):
+        results = [each.as_result() for each in maps]
+        write_report(path, Report(title, results, facts, timings, notes))
 
 
 def _curves(training: Mapping[str, Any]) -> dict[str, Curve]:

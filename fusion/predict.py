@@ -10,7 +10,7 @@ from odc.geo.geom import Geometry
 from fusion.checkpoint import Card, Model
 from fusion.device import Device
 from fusion.inference import Predictor
-from fusion.results import PROBABILITY, REPORT, Timings, result_folder
+from fusion.results import PROBABILITY, REPORT, SCORES, Timings, result_folder
 from sensors import tiling
 from sensors.errors import InputError, suggest
 from sensors.files import PathLike
@@ -38,7 +38,8 @@ def predict(
     if not opened:
         raise InputError(f"No source was given. {model} takes {', '.join(loaded.card.inputs)}.")
     inputs = [model, *(file for source in opened.values() for file in source.files)]
-    names = [PROBABILITY, f"{loaded.card.target}.gpkg", REPORT]
+    inputs += [area] if area else []
+    names = [PROBABILITY, f"{loaded.card.target}.gpkg", SCORES, REPORT]  # Old scores would mislead.
     with (
         tiling.chunked(chunk_size),
         result_folder(out, names, inputs=inputs, overwrite=overwrite) as work,
@@ -69,10 +70,9 @@ def predict(
 def _open_input(card: Card, name: str, entry: object) -> Source:
     if name not in card.inputs:
         raise InputError(f"The model has no source '{name}'. {suggest(name, card.inputs)}")
-    options = dict(entry) if isinstance(entry, Mapping) else {"path": entry}
-    return open_source(
-        card.inputs[name].sensor, **{"path": None} | card.inputs[name].options | options
-    )
+    given = dict(entry) if isinstance(entry, Mapping) else {"path": entry}
+    options: dict[str, Any] = {"path": None, **card.inputs[name].options, **given}
+    return open_source(card.inputs[name].sensor, **options)
 
 
 def _outline(area: PathLike | None) -> Geometry | None:

@@ -1,6 +1,7 @@
 """The project file."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
@@ -9,7 +10,7 @@ from typing import Annotated, Any, Literal
 
 import yaml
 from odc.geo.geom import Geometry
-from pydantic import BeforeValidator, Field, StringConstraints
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from sensors.cube import CubeOptions
 from sensors.errors import InputError, suggest
@@ -19,7 +20,25 @@ from sensors.labels import Labels
 from sensors.source import Options, Source, adapter, parse_options
 from sensors.stack import Stack, stack_sources, whereabouts
 
-SourceName = Annotated[str, StringConstraints(pattern=r"^[^\W\d][\w-]*$")]
+
+def _expect(holds: Callable[[Any], object], expected: str) -> Callable[[Any], Any]:
+    def check(value: Any) -> Any:
+        if not holds(value):
+            raise ValueError(f"expected {expected}")
+        return value
+
+    return check
+
+
+def _is_area(value: object) -> bool:
+    return isinstance(value, str) or (isinstance(value, list) and len(value) == 4)
+
+
+_NAME = _expect(re.compile(r"[^\W\d][\w-]*").fullmatch, "a letter, then letters, digits, _ or -")
+_AREA = _expect(_is_area, "a vector file, or [west, south, east, north] in degrees")
+_DATES = _expect(lambda days: days[0] <= days[1], "the first day before the last")
+SourceName = Annotated[str, AfterValidator(_NAME)]
+Area = Annotated[str | tuple[float, float, float, float], BeforeValidator(_AREA)]
 
 
 class Architecture(Options):
@@ -44,15 +63,15 @@ class _TestSection(Options):
     sources: dict[str, Any] = Field(default_factory=dict)
     labels: Any = None
     vectors: Any = None
-    area: str | tuple[float, float, float, float] | None = None
+    area: Area | None = None
     snap: float = Field(4.0, gt=0)
     buffer: float | None = Field(None, gt=0)
 
 
 class _ProjectFile(Options):
     target: Literal["roads", "buildings"] | None = None
-    area: str | tuple[float, float, float, float] | None = None
-    dates: tuple[date, date] | None = None
+    area: Area | None = None
+    dates: Annotated[tuple[date, date], AfterValidator(_DATES)] | None = None
     resolution: float | None = Field(None, gt=0)
     sources: dict[SourceName, dict[str, Any]] = Field(min_length=1)
     coregister: bool = True
@@ -98,6 +117,7 @@ class Project:
     training: Training
     coregister: bool
     cube: CubeOptions
+    area_files: tuple[str, ...] = ()
 
     @cached_property
     def stack(self) -> Stack:
@@ -125,7 +145,25 @@ class Project:
 
     @property
     def files(self) -> list[str]:
-        return [str(self.path), *(file for entry in self.inputs for file in entry.files)]
+        """Every file that is read, starting with the project file."""
+        files = [str(self.path), *self.area_files]
+        for entry in self.inputs:
+            files += entry.files + (entry.area_files if isinstance(entry, Labels) else [])
+        return files
+
+
+class _Loader(yaml.SafeLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        """Keys stay text, even `no` or `2024`, and none may be repeated."""
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode) and key.value != "<<":
+                if key.value in seen:
+                    line = key.start_mark.line + 1
+                    raise ValueError(f"line {line} repeats the key '{key.value}'. Keep only one.")
+                seen.add(key.value)
+                key.tag = self.DEFAULT_SCALAR_TAG
+        return super().construct_mapping(node, deep)
 
 
 def load_project(project: PathLike | Project) -> Project:
@@ -134,9 +172,13 @@ def load_project(project: PathLike | Project) -> Project:
         return project
     path = Path(project).absolute()
     try:
-        typed = yaml.safe_load(path.read_bytes())
+        typed = yaml.load(path.read_bytes(), _Loader)
     except (OSError, yaml.YAMLError, ValueError) as error:
         raise InputError(f"{project} cannot be read as a YAML project file: {error}") from error
+    if not isinstance(typed, dict):
+        raise InputError(f"{project} holds no keys; expected a project file, with `sources`.")
+    # A section whose lines are all commented out is one that was left out.
+    typed = {k: v for k, v in typed.items() if v is not None or k not in _ProjectFile.model_fields}
     file = parse_options(_ProjectFile, typed, str(project))
 
     def source(key: str, options: Mapping[str, Any], within: Geometry | None) -> Source:
@@ -153,6 +195,18 @@ def load_project(project: PathLike | Project) -> Project:
             return None
         return parse_options(Labels, _as_options(entry), f"{project}, {key}", path.parent)
 
+    def truth(key: str, entry: object, *shared: str) -> Labels | None:
+        """Test labels, drawn like the training labels. A bare path shares more of their options."""
+        if (own := labels(key, entry)) is None:
+            return None
+        shared = () if isinstance(entry, dict) else ("crs", *shared)
+        if own.is_vector:
+            shared = ("width", *(name for name in shared if name not in ("positive", "ignore")))
+        options = {k: v for k, v in _as_options(file.labels).items() if k in shared}
+        # Else what is falsely found beyond the outermost feature would not count.
+        options["area"] = file.test.area if own.is_vector else None
+        return labels(key, options | _as_options(entry))
+
     def area(entry: str | tuple[float, ...] | None) -> Geometry | None:
         if entry is None:
             return None
@@ -168,8 +222,8 @@ def load_project(project: PathLike | Project) -> Project:
             name: source(f"test.sources.{name}", file.sources[name] | _as_options(entry), test_area)
             for name, entry in file.test.sources.items()
         },
-        labels=labels("test.labels", _inherit(file.labels, file.test.labels)),
-        vectors=labels("test.vectors", file.test.vectors),
+        labels=truth("test.labels", file.test.labels, "positive", "ignore", "layer"),
+        vectors=truth("test.vectors", file.test.vectors),
         area=test_area,
         snap=file.test.snap,
         buffer=file.test.buffer,
@@ -189,18 +243,14 @@ def load_project(project: PathLike | Project) -> Project:
         training=file.training,
         coregister=file.coregister,
         cube=file.cube,
+        area_files=tuple(
+            str(path.parent / each) for each in (file.area, file.test.area) if isinstance(each, str)
+        ),
     )
 
 
 def _as_options(entry: object) -> dict[str, Any]:
     return entry if isinstance(entry, dict) else {"path": entry}
-
-
-def _inherit(labels: object, test_labels: object) -> object:
-    """Test labels given as a bare path are read in the same way as the training labels."""
-    if test_labels is None or isinstance(test_labels, dict):
-        return test_labels
-    return _as_options(labels) | {"path": test_labels, "area": None}
 
 
 def labelled_scenes(stack: Stack, labels: Labels) -> list[Scene]:

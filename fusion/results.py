@@ -25,14 +25,15 @@ def result_folder(
 ) -> Iterator[Path]:
     """Yield a folder to work in; on success, those of `names` that it holds move to `out`.
 
-    Its parent outlives a failure, for whatever lets a rerun resume.
+    The other `names` are removed from `out`, so that no earlier result passes for part of this
+    one. The folder's parent outlives a failure, for whatever lets a training resume.
     """
     folder, inputs = Path(out), list(inputs)
     if folder.is_file():
         raise InputError(f"{out} is a file; expected a folder for the results.")
     for name in names:
         check_output(folder / name, inputs=inputs, overwrite=overwrite)
-    work = folder / UNFINISHED / "work"
+    work, is_new = folder / UNFINISHED / "work", not folder.exists()
     shutil.rmtree(work, ignore_errors=True)
     work.mkdir(parents=True)
     try:
@@ -41,12 +42,16 @@ def result_folder(
             if (work / name).exists():
                 with whole_or_nothing(folder / name) as scratch:
                     (work / name).rename(scratch)
-        shutil.rmtree(work.parent)
+            elif (folder / name).exists():
+                (folder / name).rename(work / name)
+        if MODEL in names:
+            shutil.rmtree(work.parent)
     finally:
         shutil.rmtree(work, ignore_errors=True)
         with suppress(OSError):
             work.parent.rmdir()
-            folder.rmdir()
+            if is_new:
+                folder.rmdir()
 
 
 class Timings(dict[str, float]):

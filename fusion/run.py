@@ -17,10 +17,9 @@ from fusion.targets import target_named
 from sensors import tiling
 from sensors.errors import InputError
 from sensors.files import PathLike
-from sensors.grid import Footprint
 from sensors.labels import masked
 from sensors.progress import say
-from sensors.stack import Stack, overlaps, whereabouts
+from sensors.stack import Stack, whereabouts
 
 
 def run(
@@ -54,9 +53,9 @@ def map_project(project: Project, work: Path, device: str | None, timings: Timin
     with timings.step("Stack"):
         stack = project.test_stack
         _check_test_set(project, stack)
+    held_out: list[Geometry] = []
     if project.labels is None:
-        reading, held_out = Reading(target=target.name), []
-        probability = _evidence(project, stack)
+        reading, probability = Reading(target=target.name), _evidence(project, stack)
     else:
         reading, probability, held_out = _train(project, work, device, timings)
     with timings.step("Predict"):
@@ -110,11 +109,14 @@ def _check_test_set(project: Project, stack: Stack) -> None:
             f"{project.path}: `test` has sources but no `labels` or `vectors`. Add one of them, or "
             "remove `test` and map those files with `geofuse predict`."
         )
-    for truth in filter(None, (test.labels, test.vectors)):
+    if not test.is_given:
+        return
+    for truth in filter(None, (test.labels, test.vectors) if test.truth else (project.labels,)):
         scenes = labelled_scenes(stack, truth)
-        outlines = [scene.outline for scene in scenes]
-        if test.area is not None and not overlaps([Footprint(test.area, 1)], outlines):
+        layers = (masked(truth.layer(s.grid), test.area or s.outline) for s in scenes)
+        if not any(layer.notnull().any() for layer in layers):
+            where = f"area ({whereabouts(test.area)})" if test.area else "ground"
             raise InputError(
-                f"{project.path}: the test area ({whereabouts(test.area)}) does not overlap "
-                f"{truth.path[0]} ({whereabouts(outlines[0])}). Check both, and their CRS."
+                f"{truth.path[0]} ({whereabouts(scenes[0].outline)}) labels no pixel of the test "
+                f"{where}. Check both, their CRS, and the labels' nodata and `ignore`."
             )

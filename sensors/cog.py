@@ -53,7 +53,7 @@ def write_cog(
             raster.update_tags(**(tags or {}))
             if fraction:
                 raster.scales = [1 / BYTE_STEPS] * len(pixels)
-        da.store(pixels, _ChunkWriter(staging), lock=True)
+        da.store(pixels, _ChunkWriter(staging), lock=True)  # type: ignore[arg-type]
         check_written(staging, path)
         rasterio.shutil.copy(
             staging,

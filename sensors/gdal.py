@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 import rasterio
@@ -10,7 +10,7 @@ from rasterio.enums import Interleaving
 from rasterio.errors import NotGeoreferencedWarning, RasterioError
 
 from sensors.errors import InputError
-from sensors.files import PathLike
+from sensors.files import PathLike, is_remote
 
 warnings.filterwarnings("ignore", category=NotGeoreferencedWarning)
 
@@ -23,8 +23,10 @@ def gdal_settings() -> rasterio.Env:
 @contextmanager
 def open_raster(path: PathLike) -> Iterator[rasterio.DatasetReader]:
     """`rasterio.open`, with any failure to open or read as an InputError."""
+    # Listing a server's folder is slow. Side files are then asked for by name.
+    listing = rasterio.Env(GDAL_DISABLE_READDIR_ON_OPEN=True) if is_remote(path) else nullcontext()
     try:
-        with gdal_settings(), rasterio.open(path) as raster:
+        with gdal_settings(), listing, rasterio.open(path) as raster:
             yield raster
     except RasterioError as error:
         raise InputError(

@@ -163,19 +163,28 @@ def touching(outlines: Sequence[Geometry], grid: GeoBox) -> list[int]:
 
 def touching_groups(shapes: np.ndarray, gap: float) -> list[np.ndarray]:
     """Groups of shapes whose bounding boxes are apart, so that no ground is in two scenes."""
-    groups = [np.array([index]) for index in range(len(shapes))]
+    bounds = shapely.bounds(shapes).reshape(-1, 4)
+    # Shapes that start in one small cell are near for sure. A city's would make billions of pairs.
+    groups = _same_label(np.unique(bounds[:, :2] // (gap / 2), axis=0, return_inverse=True)[1])
     while groups:
-        boxes = [shapely.box(*shapely.total_bounds(shapes[group])) for group in groups]
+        boxes = [
+            shapely.box(*bounds[g, :2].min(axis=0), *bounds[g, 2:].max(axis=0)) for g in groups
+        ]
         pairs = shapely.STRtree(boxes).query(boxes, "dwithin", distance=gap)
         links = coo_array((np.ones(pairs.shape[1]), tuple(pairs)), shape=(len(boxes),) * 2)
         count, labels = connected_components(links, directed=False)
         if count == len(groups):
             break
-        groups = [
-            np.sort(np.concatenate([groups[i] for i in np.flatnonzero(labels == label)]))
-            for label in range(count)
-        ]
+        groups = [np.sort(np.concatenate([groups[i] for i in g])) for g in _same_label(labels)]
     return groups
+
+
+def _same_label(labels: np.ndarray) -> list[np.ndarray]:
+    """The indices that share each label, in the order in which the labels first appear."""
+    indices = defaultdict(list)
+    for index, label in enumerate(labels.ravel().tolist()):
+        indices[label].append(index)
+    return [np.array(group) for group in indices.values()]
 
 
 def _ground_length(crs: CRS, start: tuple[float, float], step: tuple[float, float]) -> float:

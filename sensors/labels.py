@@ -16,7 +16,7 @@ from pydantic import Field
 
 from sensors import tiling
 from sensors.errors import InputError
-from sensors.files import VECTOR_SUFFIXES
+from sensors.files import VECTOR_SUFFIXES, find_files
 from sensors.grid import Footprint, reproject, touching_groups
 from sensors.layer import grid_of
 from sensors.raster import RASTER_SUFFIXES, RasterFile, mosaic
@@ -39,8 +39,9 @@ class Labels(Files):
     """The classes of a mask that are unlabelled, besides its nodata."""
     width: float = Field(7.0, gt=0)
     """The full width, in metres, at which lines are drawn."""
-    area: Paths | None = None
-    """Polygons of the ground that vectors label. Default: the hull of each cluster of features."""
+    area: tuple[float, float, float, float] | Paths | None = None
+    """The labelled ground: files of polygons, or a lon/lat box. Default: all of the masks, or
+    the hull of each cluster of features."""
     layer_name: str | None = Field(None, alias="layer")
 
     @cached_property
@@ -50,6 +51,10 @@ class Labels(Files):
             raise InputError(f"{self.path[0]} holds both masks and vectors. Name just one kind.")
         return kinds.pop()
 
+    @cached_property
+    def area_files(self) -> list[str]:
+        return find_files(self.area, VECTOR_SUFFIXES) if isinstance(self.area, list) else []
+
     def footprints(self) -> list[Footprint]:
         if self.is_vector:
             return [Footprint(self._labelled_outline, self.width)]
@@ -58,16 +63,19 @@ class Labels(Files):
     def layer(self, grid: GeoBox) -> xr.DataArray:
         """A mask that is resampled gives the share of each pixel that is present."""
         if not self.is_vector:
-            return mosaic(self._masks, grid, ["label"])
-        shapes = self.vectors.geometry.to_crs(grid.crs.proj).to_numpy()
-        outline = reproject(self._labelled_outline, grid.crs).geom
+            return self._within_area(mosaic(self._masks, grid, ["label"]))
         half_width = max(self.width, abs(grid.resolution.x)) / 2
+        reach = reproject(grid.extent, CRS(self.vectors.crs)).geom.buffer(CLUSTER_GAP + half_width)
+        near = self.vectors.geometry.iloc[self.vectors.sindex.query(reach)]
+        shapes = near.to_crs(grid.crs.proj).to_numpy()
+        outline = reproject(self._labelled_outline, grid.crs).geom
         draw = partial(_draw, shapely.STRtree(shapes), half_width, outline)
         return tiling.generate(draw, grid, ["label"])
 
     def native_layers(self) -> list[xr.DataArray]:
         """Each mask on its own grid."""
-        return [tiling.generate(mask.read, mask.grid, ["label"]) for mask in self._masks]
+        layers = (tiling.generate(mask.read, mask.grid, ["label"]) for mask in self._masks)
+        return [self._within_area(layer) for layer in layers]
 
     @cached_property
     def vectors(self) -> "gpd.GeoDataFrame":
@@ -84,13 +92,30 @@ class Labels(Files):
             raise InputError(f"{self.path[0]} holds no line or polygon. Check the file.")
         return features[features.geom_type != "Point"]
 
+    def _within_area(self, layer: xr.DataArray) -> xr.DataArray:
+        return masked(layer, self._stated_area) if self.area else layer
+
     @cached_property
-    def _labelled_outline(self) -> Geometry:
+    def _stated_area(self) -> Geometry:
         from sensors.vectors import read_area
 
-        if self.area:
-            return read_area(self.area[0], crs=self.crs)
+        areas = [self.area] if isinstance(self.area, tuple) else self.area_files
+        outlines = [read_area(area, crs=self.crs) for area in areas]
+        crs = outlines[0].crs
+        return Geometry(shapely.union_all([reproject(each, crs).geom for each in outlines]), crs)
+
+    @cached_property
+    def _labelled_outline(self) -> Geometry:
         shapes = self.vectors.geometry.to_numpy()
+        if self.area:
+            if not self.vectors.sindex.query(
+                reproject(self._stated_area, CRS(self.vectors.crs)).geom, "intersects"
+            ).size:
+                raise InputError(
+                    f"No feature of {self.path[0]} lies in the area {self.area}. "
+                    "Check both, and their CRS."
+                )
+            return self._stated_area
         hulls = [
             shapely.GeometryCollection(list(shapes[group])).convex_hull.buffer(CLUSTER_MARGIN)
             for group in touching_groups(shapes, CLUSTER_GAP)

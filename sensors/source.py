@@ -19,7 +19,7 @@ from sensors.files import PathLike, find_files, is_remote
 from sensors.grid import Footprint, parse_crs
 
 
-def _resolve(value: object, info: ValidationInfo) -> list[str]:
+def _resolve(value: Any, info: ValidationInfo) -> list[str]:
     folder = Path((info.context or {}).get("folder", ""))
     paths = value if isinstance(value, list | tuple) else [value]
     if not paths or not all(isinstance(path, str | Path) for path in paths):
@@ -56,11 +56,12 @@ def parse_options(model: type[Model], values: object, where: str, folder: PathLi
         *parents, last = map(str, problem["loc"])
         for parent in parents:
             declared = model.model_fields[parent].annotation
-            model = next(iter(get_args(declared)), declared)  # type: ignore[arg-type]
+            model = next(iter(get_args(declared)), declared)  # type: ignore[assignment]
         raise InputError(f"{where}: unknown key '{key}'. {suggest(last, model.model_fields)}")
     if problem["type"] == "missing":
         raise InputError(f"{where}: the key '{key}' is missing. Add it.")
-    raise InputError(f"{where}: {key or 'it'} is {problem['input']!r}. {problem['msg']}.")
+    reason = problem["msg"].replace("Value error, expected", "Expected")
+    raise InputError(f"{where}: {key or 'it'} is {problem['input']!r}. {reason}.")
 
 
 class Files(Options):

@@ -13,7 +13,7 @@ from odc.geo.geom import Geometry, box
 from pyogrio.errors import DataLayerError, DataSourceError
 
 from sensors.errors import InputError, suggest
-from sensors.files import VECTOR_SUFFIXES, PathLike
+from sensors.files import VECTOR_SUFFIXES, PathLike, is_remote
 from sensors.grid import LONLAT, metric_crs, parse_crs
 
 
@@ -28,6 +28,8 @@ def read_vectors(
 
     `crs` is used if the file states none. A zero-byte file, as in SpaceNet, has no features.
     """
+    if not (is_remote(path) or Path(path).exists()):
+        raise InputError(f"{path} does not exist. Check the path.")
     if Path(path).is_file() and Path(path).stat().st_size == 0:
         return gpd.GeoDataFrame(geometry=[], crs=crs or LONLAT.proj)
     try:

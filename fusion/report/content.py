@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 from geopandas import GeoDataFrame
 from xarray import DataArray
@@ -29,7 +29,7 @@ class Curve:
 class Result:
     """One model's output. Without test labels, `scores` is empty."""
 
-    target: Literal["roads", "buildings"]
+    target: str
     scenes: Sequence[SceneView]
     vectors: GeoDataFrame
     truth_vectors: GeoDataFrame | None

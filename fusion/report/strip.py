@@ -15,7 +15,7 @@ _PAPER, _INK = "#ffffff", "#1b2230"
 
 
 def picture(result: Result, path: PathLike) -> Path:
-    """Write a JPEG or PNG of the largest scene: its inputs, an arrow, and the vectors found."""
+    """Write a JPEG or PNG of the busiest scene: its inputs, an arrow, and the vectors found."""
     if Path(path).suffix.lower() not in (".jpg", ".jpeg", ".png"):
         raise InputError(f"{path}: a picture is a JPEG or a PNG. End its name in .jpg or .png.")
     windows = choose_windows(result, 1)

@@ -1,6 +1,6 @@
 """Choosing what to show of scenes of any size, at a bounded cost."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
 
@@ -20,6 +20,9 @@ _STEP = WINDOW_SIZE // 2
 _MAX_TRIES = 5
 _WELL_FILLED = 0.8
 _MAX_SHAPES = 20_000
+_MAX_SCENES = 32
+Candidate = tuple[int, slice, slice]
+"""About how many shapes a window holds, its rows and its columns."""
 
 
 @dataclass(frozen=True)
@@ -53,9 +56,11 @@ class Window:
 
 
 def choose_windows(result: Result, count: int) -> list[Window]:
-    """A well-filled window of each of the `count` largest scenes that hold anything."""
-    largest = sorted(result.scenes, key=lambda scene: -scene.probability.size)[: 2 * count]
-    windows = (_choose_window(scene, result) for scene in largest)
+    """A well-filled window of each of `count` scenes, those with the most to see first."""
+    largest = sorted(result.scenes, key=lambda scene: -scene.probability.size)[:_MAX_SCENES]
+    options = [(scene, _candidates(grid_of(scene.probability), result)) for scene in largest]
+    options.sort(key=lambda option: -option[1][0][0])
+    windows = (_choose_window(*option) for option in options[: 2 * count])
     return list(islice((w for w in windows if np.isfinite(w.probability).any()), count))
 
 
@@ -72,16 +77,17 @@ def in_pixels(vectors: GeoDataFrame | None, grid: GeoBox, *, limit: int | None =
     return GeoSeries(shapely.transform(shapes, lambda xy: np.transpose(~grid.transform @ xy.T)))
 
 
-def _choose_window(scene: SceneView, result: Result) -> Window:
+def _choose_window(scene: SceneView, candidates: Sequence[Candidate]) -> Window:
     tried = []
-    for rows, columns in islice(_candidates(grid_of(scene.probability), result), _MAX_TRIES):
-        tried.append(Window.read(scene, rows, columns))
-        if tried[-1].fill >= _WELL_FILLED:
+    for shapes, rows, columns in candidates:
+        window = Window.read(scene, rows, columns)
+        tried.append(((shapes + 1) * window.fill**2, window))
+        if window.fill >= _WELL_FILLED:
             break
-    return max(tried, key=lambda window: window.fill)
+    return max(tried, key=lambda pair: pair[0])[1]
 
 
-def _candidates(grid: GeoBox, result: Result) -> Iterator[tuple[slice, slice]]:
+def _candidates(grid: GeoBox, result: Result) -> list[Candidate]:
     """Windows, likeliest first. Vectors tell where the data is without a pixel being read."""
     shapes = [in_pixels(v, grid, limit=_MAX_SHAPES) for v in (result.vectors, result.truth_vectors)]
     bounds = np.concatenate([each.bounds.to_numpy() for each in shapes])
@@ -93,6 +99,10 @@ def _candidates(grid: GeoBox, result: Result) -> Iterator[tuple[slice, slice]]:
     last = np.maximum(np.array(grid.shape.yx) - WINDOW_SIZE, 0)
     fallbacks = last * np.array([(0.5, 0.5), (0, 0), (0, 1), (1, 0), (1, 1)])
     corners = np.r_[_STEP * cells[np.argsort(-votes, kind="stable")], fallbacks]
-    for top, left in dict.fromkeys(map(tuple, corners.clip(0, last).astype(int).tolist())):
-        bottom, right = min(top + WINDOW_SIZE, grid.height), min(left + WINDOW_SIZE, grid.width)
-        yield slice(top, bottom), slice(left, right)
+    distinct = dict.fromkeys(map(tuple, corners.clip(0, last).astype(int).tolist()))
+    candidates = []
+    for corner in islice(distinct, _MAX_TRIES):
+        end = np.minimum(np.add(corner, WINDOW_SIZE), grid.shape.yx).tolist()
+        count = int(((centres >= corner) & (centres < end)).all(axis=1).sum())
+        candidates.append((count, slice(corner[0], end[0]), slice(corner[1], end[1])))
+    return candidates

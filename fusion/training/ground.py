@@ -63,6 +63,11 @@ def prepare_ground(project: Project, target: Target, stack: Stack, folder: Path)
     counts = [cache.count_labels() for cache in cached]
     _check_both_classes(counts, labels, target)
     split = split_blocks(counts, with_test=not project.test.is_given)
+    if not split.validation:
+        raise InputError(
+            f"{labels.path[0]} labels only {sum(count[0].sum() for count in counts):,.0f} pixels: "
+            "too few to hold some out. Label more ground, or give a finer `resolution`."
+        )
     remaining = [count * cells for count, cells in zip(counts, split.training_cells, strict=True)]
     _check_both_classes(remaining, labels, target)
     return Ground(inputs, fitted, cached, counts, split)

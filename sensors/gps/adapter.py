@@ -17,10 +17,10 @@ from pydantic import Field, field_validator
 
 from sensors import tiling
 from sensors.errors import InputError, suggest
-from sensors.files import find_files
+from sensors.files import VECTOR_SUFFIXES, find_files
 from sensors.gps.clean import Limits
 from sensors.gps.draw import BANDS, draw
-from sensors.gps.formats import PARQUET_SUFFIXES, TEXT_SUFFIXES, VECTOR_SUFFIXES, holds_fixes
+from sensors.gps.formats import PARQUET_SUFFIXES, TEXT_SUFFIXES, holds_fixes
 from sensors.gps.options import TraceFiles
 from sensors.gps.outlines import outlines
 from sensors.gps.rasters import TIFF_SUFFIXES, is_gps_raster, open_gps_raster

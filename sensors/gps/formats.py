@@ -9,6 +9,7 @@ from xml.etree.ElementTree import ParseError
 import pyarrow as pa
 
 from sensors.errors import InputError
+from sensors.files import VECTOR_SUFFIXES
 from sensors.gps import logs, tables
 from sensors.gps.columns import check_named_columns
 from sensors.gps.options import TraceFiles
@@ -18,8 +19,6 @@ from sensors.gps.streams import COMPRESSIONS, first_lines
 _TEXT = (".csv", ".tsv", ".txt", ".log", ".plt", ".gpx", ".nmea", ".nma")
 TEXT_SUFFIXES = (*(text + end for text in _TEXT for end in ("", *COMPRESSIONS)), ".zip")
 PARQUET_SUFFIXES = (".parquet", ".pq", ".geoparquet")
-# Spelled out because importing `sensors.vectors` loads geopandas.
-VECTOR_SUFFIXES = (".gpkg", ".geojson", ".json", ".shp", ".fgb", ".sqlite", ".gml", ".kml", ".gdb")
 DAMAGE = (
     OSError,
     EOFError,

@@ -3,6 +3,7 @@
 import csv
 import json
 import re
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -126,6 +127,12 @@ def no_position(header: str) -> InputError:
 def _skip_notes(row: pa.csv.InvalidRow) -> str:
     """A row with too few or too many cells is an error, unless it is blank or a remark."""
     return "error" if re.search(r"^[^#]*(\d.*[,;\t|]|[,;\t|].*\d)", row.text) else "skip"
+
+
+# pyarrow cannot hand over a row that is not UTF-8: it prints a traceback, then raises its error.
+sys.unraisablehook = lambda event, show=sys.unraisablehook: (  # type: ignore[misc]
+    event.object is _skip_notes or show(event)
+)
 
 
 class _Table:

@@ -145,6 +145,13 @@ def test_the_filled_corner_of_a_huge_scene_is_found_in_a_few_reads():
     assert len(reads) <= 4
 
 
+def test_the_scene_with_the_most_to_see_comes_first():
+    wide = utm_grid(64, 256, west=WEST + 1000)
+    bare = SceneView("bare", {}, as_layer(np.zeros((1, *wide.shape), "f4"), wide, ["road"]), None)
+    windows = choose_windows(result(scenes=[bare, scene("busy")]), 2)
+    assert [window.scene.name for window in windows] == ["busy", "bare"]
+
+
 def test_errors_have_the_colours_of_their_legend():
     truth = stripe(8, 16)
     truth[18:] = np.nan

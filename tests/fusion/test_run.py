@@ -151,6 +151,9 @@ def bad_projects(town, tmp_path):
         }
 
     gps = {"sensor": "gps", "path": str(tmp_path / "swapped.csv")}
+    ground = RasterFile.open(town / "train/roads.tif").grid
+    scrap = write_raster(tmp_path / "scrap.tif", np.eye(40, dtype="u1"), ground[:40, :40])
+    blank = write_raster(tmp_path / "blank.tif", picture[0], ground[:64, :64], nodata=1)
     return {
         "does not overlap the source 'image'": {"labels": far},
         "source 'other'": {
@@ -162,6 +165,9 @@ def bad_projects(town, tmp_path):
         "Did you mean 'labels'": {"lables": "train/roads.tif"},
         "Did you mean 'crops'": {"training": {"crop": 8}},
         "Did you mean 'bands'": {"sources": {"image": IMAGE | {"band": [1]}}, "test": None},
+        "too few to hold some out": {"labels": str(scrap), "test": None},
+        "labels no pixel of the test area": {"test": {"area": [1, 1, 2, 2]}},
+        "labels no pixel of the test ground": {"test": {"labels": str(blank)}},
         "found no file": {"labels": "nothing/*.tif"},
         "truncated": {"test": tested_on(tmp_path / "cut.tif")},
         "was trained on red, green, blue": {"test": tested_on(grey)},
@@ -199,6 +205,16 @@ def test_inspect_describes_files(result, town, geofuse):
     assert (image["sensor"], image["resolution"], image["units"]) == ("optical", 1, ["DN8"])
     assert gps["sensor"] == "gps"
     assert model["inputs"]["image"]["bands"] == ["red", "green", "blue"]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [("x,y\n484099,4215374\n", "State their CRS"), ("lon,lat\n1,2\n3,4,Müll\n", "got 3")],
+)
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+def test_inspect_names_the_cause_in_a_table(tmp_path, geofuse, text, cause):
+    (tmp_path / "fixes.csv").write_text(text, encoding="cp1252")
+    assert cause in geofuse("inspect", tmp_path / "fixes.csv", status=2)
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,11 @@
+import numpy as np
 import pytest
+import shapely
 from affine import Affine
 from odc.geo.geobox import GeoBox
 
 from sensors.errors import InputError
-from sensors.grid import Footprint, find_scenes, is_metric
+from sensors.grid import Footprint, find_scenes, is_metric, touching_groups
 from tests.rasters import NORTH, WEST, utm_grid
 
 
@@ -34,3 +36,10 @@ def test_scenes_on_two_continents_are_each_in_true_metres():
 def test_an_absurd_grid_is_refused():
     with pytest.raises(InputError, match="resolution in metres"):
         scenes_of(utm_grid(), resolution=1e-5)
+
+
+def test_a_city_of_shapes_is_grouped_without_pairing_them_all():
+    corners = np.random.default_rng(0).uniform(0, 600, (50_000, 2))
+    corners[1::2] += 1200
+    groups = touching_groups(shapely.box(*corners.T, *(corners + 10).T), gap=500)
+    assert [group.tolist() for group in groups] == [list(range(n, 50_000, 2)) for n in (0, 1)]

@@ -63,3 +63,13 @@ def test_metres_in_a_geojson_without_a_crs_are_not_taken_for_degrees(tmp_path):
     with pytest.raises(InputError, match="longitudes and latitudes"):
         Labels(path=path).footprints()
     assert Labels(path=path, crs="EPSG:32633").layer(GRID).sum() == 4
+
+
+def test_an_area_of_several_files_limits_masks_too(tmp_path):
+    for column in (0, 2):
+        strip = gpd.GeoSeries([GRID[:, column : column + 1].extent.geom], crs=GRID.crs.proj)
+        strip.to_file(tmp_path / f"{column}.gpkg")
+    path = write_raster(tmp_path / "a.tif", np.uint8([[1, 1, 0, 0]] * 2), GRID)
+    labels = Labels(path=path, area=tmp_path / "*.gpkg")
+    for layer in (labels.layer(GRID), *labels.native_layers()):
+        np.testing.assert_array_equal(layer[0, 0], [1, NAN, 0, NAN])
