@@ -131,11 +131,11 @@ def memory(las: Path) -> None:
     """Each job in a process of its own."""
     for job in (surface, all_bands):
         code = (
-            f"import resource, sys, lidar; lidar.{job.__name__}(lidar.Path(sys.argv[1]));"
-            "print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)"
+            f"import sys, lidar; lidar.{job.__name__}(lidar.Path(sys.argv[1]));"
+            "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
         )
         command = [sys.executable, "-c", code, las.absolute()]
-        peak = float(subprocess.check_output(command, cwd=Path(__file__).parent))
+        peak = float(subprocess.check_output(command, cwd=Path(__file__).parent)) / 1024
         print(f"{job.__name__}, {las.name}: peak memory {peak:.0f} MB", flush=True)
 
 

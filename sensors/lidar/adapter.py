@@ -65,9 +65,9 @@ class Lidar(Source):
         return {
             "format": f"LAS {header.version}, point format {header.point_format.id}",
             "points": sum(file.count for file in self.opened),
-            "pulses_per_square_metre": float(f"{self.spacing**-2:.3g}"),
-            "metres_per_height_unit": round(up, 9),
-            "altitude_metres": [round(float(lowest), 2), round(float(highest), 2)],
+            "pulses_per_m2": float(f"{self.spacing**-2:.3g}"),
+            "height_unit_m": round(up, 9),
+            "altitude_m": [round(float(lowest), 2), round(float(highest), 2)],
         }
 
     @classmethod

@@ -11,7 +11,7 @@ from scipy.special import expit
 from sensors.lidar.cloud import Cloud
 from sensors.lidar.gridding import cells_of, ratio
 from sensors.lidar.patches import Patches
-from sensors.lidar.points import BUILDING
+from sensors.lidar.points import BUILDING, GROUND
 from sensors.lidar.surface import Mending, square
 
 MIN_HEIGHT_METRES = 2.0
@@ -21,8 +21,10 @@ CONTEXT_CELLS = 4
 RETURNS_WEIGHT = 0.4
 BIAS = 0.3
 MIN_AREA = 10.0
-_UNDECIDED, _UNDECIDED_WEIGHT = (0, 1, 12), 0.1
-"""Providers leave the overlap of flight lines in these classes, on roofs too."""
+_VOTES = np.ones(256)
+"""By class. Providers leave the overlap of flight lines unclassified, on roofs too; ground that is
+seen under an eave lies outside the walls."""
+_VOTES[[0, 1, 12]], _VOTES[GROUND] = 0.1, 3
 _SIDE, _MARGIN = 256, 32
 
 
@@ -53,8 +55,8 @@ def _probability(
     last, on_roof = classed.T.reshape(2, *patch.shape)
     share = ratio(on_roof, last)
     if ground is not None:
-        planes = (sums.reshape(*patch.shape, -1) for sums in (returns, moments))
-        share = np.where(last > 0, share, _from_shape(*planes, mending, resolution))
+        returns, moments = (sums.reshape(*patch.shape, -1) for sums in (returns, moments))
+        share = np.where(last > 0, share, _from_shape(returns, moments, mending, resolution))
     return _smooth(mending.voids(share), 0.6)
 
 
@@ -81,7 +83,9 @@ def _without_specks(probability: np.ndarray, mending: Mending, resolution: float
     is_building = (mending.voids(probability) >= 0.5).view(np.uint8)
     _, labels, facts, _ = cv2.connectedComponentsWithStats(is_building, connectivity=4)
     is_speck = facts[:, cv2.CC_STAT_AREA] * resolution**2 < MIN_AREA
-    return np.where(is_speck[labels] & (labels > 0), 0.4 * probability, probability)
+    return np.where(
+        is_speck.take(labels.astype(int)) & (labels > 0), 0.4 * probability, probability
+    )
 
 
 def _smooth(values: np.ndarray, cells: float, *, everywhere: bool = False) -> np.ndarray:
@@ -96,12 +100,12 @@ def _smooth(values: np.ndarray, cells: float, *, everywhere: bool = False) -> np
 
 @numba.njit(nogil=True, cache=True)
 def _count_classed(records: np.ndarray, cells: np.ndarray, sums: np.ndarray) -> None:
-    """Add to `sums` `(cell, 2)`: points where a pulse ended or met a building, and the latter."""
+    """Add to `sums` `(cell, 2)`: the votes of roof and last returns, and those for a building."""
     for i, cell in enumerate(cells):
         if cell >= 0:
             kind = records[i].kind
             if records[i].is_last or kind == BUILDING:
-                sums[cell, 0] += _UNDECIDED_WEIGHT if kind in _UNDECIDED else 1.0
+                sums[cell, 0] += _VOTES[kind]
                 sums[cell, 1] += kind == BUILDING
 
 

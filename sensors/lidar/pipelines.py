@@ -34,7 +34,7 @@ _FILTERS = """
 _STAGES = {f"readers.{name}" for name in (*_READER_OF.values(), "copc")} | {
     f"filters.{name}" for name in _FILTERS.split()
 }
-_UNSAFE_OPTIONS = {"log", "option_file", "dir", "ogr", "candidate"}
+_UNSAFE_OPTIONS = {"log", "option_file", "debug", "dir", "ogr", "candidate"}
 """These write logs or debugging rasters, or bring in options, queries or readers unchecked."""
 Stage = dict[str, Any]
 

@@ -55,16 +55,16 @@ def unpack(
     """The points among LAS records `(point, byte)` that are not noise or withheld, and bounds."""
     layout = laspy.PointFormat(point_format).dtype()
     fields = stored[:, : layout.itemsize].view(layout)[:, 0]
-    names = ("X", "Y", "Z", "intensity", "point_source_id")
+    x, y, z, intensity, line = (fields[f] for f in ("X", "Y", "Z", "intensity", "point_source_id"))
     records = np.empty(len(stored), POINT)
     count, left, bottom, right, top = _unpack(
-        *(fields[name] for name in names), stored, point_format >= 6, z_scale, z_offset, records
+        x, y, z, intensity, line, stored, point_format >= 6, z_scale, z_offset, records
     )
-    x, y = (
+    (west, east), (south, north) = (
         sorted(end * frame[axis] + frame[axis + 2] for end in ends)
         for axis, ends in enumerate([(left, right), (bottom, top)])
     )
-    return Points(records[:count], frame), (x[0], y[0], x[1], y[1])
+    return Points(records[:count], frame), (west, south, east, north)
 
 
 @numba.njit(nogil=True, cache=True)

@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 from odc.geo.geobox import GeoBox
 
+from sensors import tiling
 from sensors.lidar.cloud import Cloud
 from sensors.lidar.gridding import cells_of, count_returns, keep_highest, ratio
 from sensors.lidar.intensity import LINES, line_gains
@@ -26,6 +27,8 @@ UNITS: dict[Band, str] = {
     "slope": "degree",
     "roughness": "m",
 }
+_PIECE = 1024
+"""Chunks are made in pieces of this side, which keeps the working arrays small."""
 _NO_GAINS = np.ones(LINES, np.float32)
 
 
@@ -38,6 +41,12 @@ class Products:
     mending: Mending | None
 
     def read(self, window: GeoBox) -> np.ndarray:
+        pixels = np.empty((len(self.bands), *window.shape), np.float32)
+        for piece in tiling.windows(window, _PIECE):
+            pixels[:, *piece] = self._read_piece(window[piece])
+        return pixels
+
+    def _read_piece(self, window: GeoBox) -> list[np.ndarray]:
         wanted = set(self.bands)
         halo = 1 + (self.mending.halo if self.mending else 0)
         planes = self._gridded(window.pad(halo)) if wanted != {"dtm"} else {}
@@ -46,7 +55,7 @@ class Products:
             planes["dtm"] = self.terrain.read(window)[0]
         if "height" in wanted:
             planes["height"] = np.maximum(planes["dsm"] - planes["dtm"], 0)
-        return np.stack([planes[band] for band in self.bands], dtype=np.float32)
+        return [planes[band] for band in self.bands]
 
     def _gridded(self, window: GeoBox) -> dict[str, np.ndarray]:
         wanted, resolution = set(self.bands), abs(window.transform.determinant) ** 0.5

@@ -176,6 +176,7 @@ def pipeline(folder, *stages):
         {"type": "filters.shell", "command": "true"},
         {"type": "readers.numpy", "filename": "a.py"},
         {"type": "filters.smrf", "dir": "."},
+        {"type": "filters.csf", "debug": True},
         {"type": "filters.head", "log": "out.txt"},
     ],
 )
