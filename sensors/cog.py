@@ -14,6 +14,7 @@ from rasterio.windows import Window
 from sensors.files import PathLike, whole_or_nothing
 from sensors.gdal import check_written, gdal_settings
 from sensors.layer import band_names, band_units, grid_of
+from sensors.spilling import spilling_cache
 
 BYTE_STEPS = 254
 """A fraction is stored as a byte from 0 to this; the next value marks missing data."""
@@ -53,7 +54,8 @@ def write_cog(
             raster.update_tags(**(tags or {}))
             if fraction:
                 raster.scales = [1 / BYTE_STEPS] * len(pixels)
-        da.store(pixels, _ChunkWriter(staging), lock=True)  # type: ignore[arg-type]
+        with spilling_cache() as cache:
+            da.store(pixels, _ChunkWriter(staging), lock=True, cache=cache)  # type: ignore[arg-type]
         check_written(staging, path)
         rasterio.shutil.copy(
             staging,

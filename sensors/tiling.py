@@ -15,6 +15,7 @@ import xarray as xr
 from odc.geo.geobox import GeoBox
 
 from sensors.layer import as_layer, grid_of
+from sensors.spilling import spilling_cache
 
 DEFAULT_CHUNK_SIZE = 2048
 Result = TypeVar("Result")
@@ -112,7 +113,8 @@ def collect(measure: Callable[..., Result], *layers: xr.DataArray, halo: int = 0
         task(grid[rows[i] : rows[i + 1], columns[j] : columns[j + 1]], *(b[i, j] for b in blocks))
         for i, j in np.ndindex(blocks[0].shape)
     ]
-    return list(dask.compute(*tasks))
+    with spilling_cache() as cache:
+        return list(dask.compute(*tasks, cache=cache))
 
 
 def windows(grid: GeoBox, size: int) -> list[tuple[slice, slice]]:

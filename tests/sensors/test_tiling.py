@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
 
-from sensors import tiling
+from sensors import spilling, tiling
 from sensors.cog import write_cog
 from sensors.layer import as_layer
 from sensors.raster import read_raster
@@ -69,6 +69,19 @@ def test_a_cog_reads_back_with_its_gaps(tmp_path, fraction):
     with rasterio.open(path) as raster:
         assert raster.tags(ns="IMAGE_STRUCTURE")["LAYOUT"] == "COG"
     assert [file.name for file in tmp_path.iterdir()] == ["out.tif"]
+
+
+def test_waiting_chunks_go_to_disk_and_change_nothing(tmp_path, monkeypatch):
+    def shifted(path):
+        with tiling.chunked(16):
+            layer = tiling.map_chunks(lambda p: np.roll(p, 2, axis=2), noise(64, 64), halo=2)
+        return read_raster(write_cog(layer, path)).values
+
+    in_memory, save, saved = shifted(tmp_path / "a.tif"), np.save, []
+    monkeypatch.setattr(spilling, "MAX_BYTES", 4000)
+    monkeypatch.setattr(np, "save", lambda path, array: saved.append(path) or save(path, array))
+    np.testing.assert_array_equal(shifted(tmp_path / "b.tif"), in_memory)
+    assert saved and not any(path.exists() for path in saved)
 
 
 def test_a_failed_write_leaves_the_earlier_result(tmp_path):
