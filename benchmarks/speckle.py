@@ -21,10 +21,10 @@ from affine import Affine
 from odc.geo.geobox import GeoBox
 from rasterio.windows import Window
 
+from sensors.acquisition import as_series
 from sensors.layer import as_layer
 from sensors.sar import despeckle, despeckle_file
 from sensors.sar.speckle_filters import FILTERS
-from sensors.series import as_series
 
 LOOKS = 4
 GEOFUSE = Path(sys.executable).with_name("geofuse")

@@ -35,5 +35,15 @@ def stack(
         for name, shift in project.stack.shifts.items():
             say(f"Shift of '{name}' to '{project.stack.reference}': {shift}")
         for name, cube in progress(cubes.items(), "Stacking"):
+            _say_unpaired(name, cube)
             write_cube(cube, work / "cubes" / name)
     return [Path(out, "cubes", name) for name in cubes]
+
+
+def _say_unpaired(scene: str, cube: xr.Dataset) -> None:
+    for name in cube.data_vars:
+        if f"{name}_time" in cube.coords and (count := int(cube[f"{name}_time"].isnull().sum())):
+            say(
+                f"{scene}: '{name}' is empty at {count} of {cube.sizes['time']} times, having no "
+                f"date within {cube.attrs['tolerance_days']:g} days (`cube: tolerance_days`)."
+            )

@@ -15,12 +15,12 @@ from odc.geo.geobox import GeoBox
 from odc.geo.xr import xr_coords
 from pydantic import Field
 
+from sensors.acquisition import Acquisition
 from sensors.errors import InputError
 from sensors.files import PathLike, whole_or_nothing
 from sensors.grid import Scene
 from sensors.layer import band_units, grid_of
 from sensors.raster import RasterFile, mosaic
-from sensors.series import Acquisition
 from sensors.source import Options
 
 if TYPE_CHECKING:
@@ -77,7 +77,10 @@ def build_cube(stack: "Stack", scene: Scene, options: CubeOptions | None = None)
             if name == leader:
                 own["time"] = ("time", times, {"standard_name": "time", "axis": "T"})
             else:
-                picks = nearest_dates(layers[str(leader)]["time"].values, times, tolerance_days)
+                # A composite of all dates has no time of its own to be near to.
+                periods = [getattr(stack.sources[str(n)], "period", None) for n in (leader, name)]
+                reach = np.inf if "all" in periods else tolerance_days
+                picks = nearest_dates(layers[str(leader)]["time"].values, times, reach)
             parts = [(name, "time", picks, attrs)]
             if (left := np.setdiff1d(np.arange(len(times)), picks)).size:
                 spare = {key: attrs[key] for key in ("units", "long_name", "grid_mapping")}
@@ -145,6 +148,14 @@ def is_cube(path: PathLike) -> bool:
         return suffix == ".zarr"
     with _open(path) as dataset:
         return "geofuse_cube" in dataset.attrs
+
+
+def sensors_in(path: PathLike) -> dict[str, str]:
+    """The sensor of each variable of a saved cube. Any other file has none."""
+    if not is_cube(path):
+        return {}
+    with _open(path) as cube:
+        return _sensors(cube)
 
 
 def read_acquisitions(
@@ -221,6 +232,12 @@ def _open(path: PathLike) -> xr.Dataset:
         ) from error
 
 
+def _sensors(cube: xr.Dataset) -> dict[str, str]:
+    return {
+        str(name): each.attrs["sensor"] for name, each in cube.items() if "sensor" in each.attrs
+    }
+
+
 def _find_variable(cube: xr.Dataset, path: PathLike, sensor: str, variable: str | None) -> str:
     version = cube.attrs.get("geofuse_cube")
     if version is None:
@@ -230,9 +247,7 @@ def _find_variable(cube: xr.Dataset, path: PathLike, sensor: str, variable: str 
             f"{path} is a cube of format {version}; this release reads up to {FORMAT_VERSION}. "
             "Upgrade geofuse."
         )
-    sensors = {
-        str(name): data.attrs["sensor"] for name, data in cube.items() if "sensor" in data.attrs
-    }
+    sensors = _sensors(cube)
     names = [name for name in sensors if sensors[name] == sensor and variable in (None, name)]
     if len(names) != 1:
         listing = ", ".join(f"{name} ({kind})" for name, kind in sensors.items())

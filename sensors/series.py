@@ -1,15 +1,12 @@
 """Sources whose files may be dated: filtering, same-day mosaics, tracks and composites."""
 
 import math
-import re
 from abc import abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
 from datetime import date, datetime, timedelta
-from functools import cached_property, reduce
-from pathlib import Path
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 import dask.array as da
@@ -20,49 +17,30 @@ from odc.geo.geom import box
 from pydantic import Field, PositiveInt
 
 from sensors import tiling
+from sensors.acquisition import (
+    Acquisition,
+    OrbitState,
+    Track,
+    as_series,
+    check_alike,
+    overlay,
+    probe,
+)
+from sensors.dates import time_in_name as time_in_name
 from sensors.errors import InputError
-from sensors.files import PathLike, find_files
-from sensors.grid import LONLAT, Footprint, find_scenes, reproject, touching
+from sensors.files import find_files
+from sensors.grid import LONLAT, Footprint, reproject, touching
 from sensors.layer import as_layer, band_names, band_units
-from sensors.raster import WARP_BLOCK, RasterFile, mosaic
+from sensors.raster import WARP_BLOCK
 from sensors.source import Source
 
 if TYPE_CHECKING:
     from pystac import Item
 
 Thing = TypeVar("Thing")
-OrbitState = Literal["ascending", "descending"]
-Track = tuple[str, int]
-"""A pass and a relative orbit, "" and 0 where unknown. Only dates of one track look alike."""
-
 STAC_SUFFIXES = (".json", ".geojson")
 SAME_OVERPASS = timedelta(hours=1)
 _SERIES_CHUNK_BYTES = 2**28
-_DAY = r"((?:19[789]|20[0-4])\d)-?(\d\d)-?(\d\d)"
-_STAMPS = [
-    re.compile(rf"(?<!\d){_DAY}T(\d\d)[-:]?(\d\d)[-:]?(\d\d)", re.IGNORECASE),
-    re.compile(rf"(?<![A-Z\d])S[12][A-D]?(?:2A|1C)?_(?:\w*?_)??{_DAY}(?![A-Z\d])", re.IGNORECASE),
-    re.compile(r"(?<!\d)((?:19[789]|20[0-4])\d)-(\d\d)-(\d\d)(?!\d)"),
-]
-
-
-@dataclass(frozen=True)
-class Acquisition:
-    """One product, or several undated files, readable on any grid."""
-
-    path: str
-    """For messages."""
-    footprints: Sequence[Footprint]
-    read: Callable[[GeoBox], xr.DataArray]
-    """The lazy `(band, y, x)` layer on exactly that grid."""
-    time: datetime | None = None
-    """In UTC, without a zone."""
-    orbit_state: OrbitState | None = None
-    relative_orbit: int | None = None
-
-    @property
-    def track(self) -> Track:
-        return self.orbit_state or "", self.relative_orbit or 0
 
 
 class SeriesSource(Source):
@@ -99,8 +77,15 @@ class SeriesSource(Source):
     def acquisitions(self) -> list[Acquisition]:
         """What `files` hold. It is called once, and not for STAC items or saved cubes."""
 
+    @classmethod
+    def is_in_cube(cls, path: str) -> bool:
+        """Whether this is a saved cube with a variable of this sensor."""
+        from sensors.cube import sensors_in
+
+        return cls.sensor in sensors_in(path).values()
+
     def from_item(self, item: "Item") -> Acquisition:
-        """What a STAC item holds. For radar, `sensors.stac.open_backscatter` reads one."""
+        """What a STAC item holds. It is called from several threads."""
         raise InputError(f"{self.path[0]}: the {self.sensor} sensor does not read STAC items.")
 
     def from_cube(self, saved: Acquisition) -> Acquisition:
@@ -161,7 +146,7 @@ class SeriesSource(Source):
                 "Put a date such as 2024-05-31 in every name, or make two sources."
             )
         chosen = undated or sorted(self._select(found), key=lambda each: each.time or datetime.min)
-        _check_alike(chosen)
+        check_alike(chosen)
         return chosen
 
     def footprints(self) -> list[Footprint]:
@@ -170,7 +155,7 @@ class SeriesSource(Source):
 
     def layer(self, grid: GeoBox) -> xr.DataArray:
         if self.series[0].time is None:
-            return self._refined(_overlay(self._near(self.series, grid), grid))
+            return self._refined(overlay(self._near(self.series, grid), grid))
         with self._chunked():
             return self._dated(grid)
 
@@ -220,7 +205,8 @@ class SeriesSource(Source):
             chosen = [each for each in chosen if not wanted or getattr(each, option) == wanted]
         if self.area is None:
             return chosen
-        area = box(*self.area, LONLAT)
+        west, south, east, north = self.area
+        area = box(west, south, east + 360 * (east < west), north, LONLAT)
         inside = [
             each
             for each in chosen
@@ -247,7 +233,9 @@ class SeriesSource(Source):
 
         if self.period in (None, "all"):
             return np.datetime64(_time(self.series[0] if self.period else overpass[0]), "ns")
-        return pd.Period(_time(overpass[0]), self.period[0].upper()).start_time.to_datetime64()
+        start = pd.Period(_time(overpass[0]), self.period[0].upper()).start_time
+        # A stamp before `dates` would be left out when the saved cube is read with the same dates.
+        return np.datetime64(max(start, pd.Timestamp(self.dates[0])) if self.dates else start, "ns")
 
     def _dated(self, grid: GeoBox) -> xr.DataArray:
         tracks: dict[Track, list[list[Acquisition]]] = defaultdict(list)
@@ -257,7 +245,7 @@ class SeriesSource(Source):
                 tracks[overpass[0].track].append(overpass)
         slices = []
         for track, passes in tracks.items():
-            dates = [_overlay([a for a in group if id(a) in near], grid) for group in passes]
+            dates = [overlay([a for a in group if id(a) in near], grid) for group in passes]
             times = [np.datetime64(_time(group[0]), "ns") for group in passes]
             series = self._refined(as_series(dates, times, [track] * len(dates)))
             stamps = np.array([self._stamp(overpass) for overpass in passes])
@@ -309,49 +297,6 @@ class SeriesSource(Source):
         return tiling.chunked(min(size, tiling.chunk_size()))
 
 
-def as_series(
-    layers: Sequence[xr.DataArray], times: Sequence[np.datetime64], tracks: Sequence[Track]
-) -> xr.DataArray:
-    """Layers with the same bands as one `(time, band, y, x)` layer."""
-    first, (states, orbits) = layers[0], zip(*tracks, strict=True)
-    coords = {
-        "time": np.array(times, "M8[ns]"),
-        "orbit_state": ("time", list(states)),
-        "relative_orbit": ("time", np.array(orbits, np.int32)),
-    }
-    pixels = da.stack([layer.data for layer in layers])
-    series = xr.DataArray(pixels, {**first.coords, **coords}, ("time", *first.dims))
-    series.encoding = first.encoding
-    return series.rename(None).assign_attrs(first.attrs)
-
-
-def stack_bands(
-    parts: Sequence[Sequence[RasterFile]],
-    grid: GeoBox,
-    bands: Sequence[str],
-    units: str | Sequence[str],
-) -> xr.DataArray:
-    """Mosaics, each of some bands and with pixels of any size, as one layer."""
-    pixels = da.concatenate(
-        [mosaic(files, grid, [""] * len(files[0].bands)).data for files in parts]
-    )
-    return as_layer(pixels.rechunk({0: -1}), grid, bands, units)
-
-
-def time_in_name(path: PathLike) -> datetime | None:
-    """The time in a file's or folder's own name, where it cannot be a tile number.
-
-    That is 20240531T101500, 2024-05-31, or 20240531 after a Sentinel mission, as in S2A_20240531.
-    """
-    for stamp in _STAMPS:
-        if match := stamp.search(Path(path).name):
-            try:
-                return datetime(*map(int, match.groups()))  # type: ignore[arg-type]
-            except ValueError:
-                return None
-    return None
-
-
 def _time(acquisition: Acquisition) -> datetime:
     assert acquisition.time is not None
     return acquisition.time
@@ -364,36 +309,3 @@ def _origin(path: str) -> Literal["products", "STAC items", "cubes"]:
 
         return "cubes" if is_cube(path) else "products"
     return "STAC items" if name.endswith(STAC_SUFFIXES) else "products"
-
-
-def _overlay(acquisitions: Sequence[Acquisition], grid: GeoBox) -> xr.DataArray:
-    """One layer in which the first valid pixel wins."""
-    first, *others = (each.read(grid) for each in acquisitions)
-    if not others:
-        return first
-    arrays = [layer.data for layer in (first, *others)]
-    return first.copy(data=reduce(lambda top, under: da.where(da.isnan(top), under, top), arrays))
-
-
-def probe(acquisition: Acquisition) -> xr.DataArray:
-    """The lazy layer of a few pixels, for its bands and units."""
-    footprint = acquisition.footprints[0]
-    grid = find_scenes([footprint], footprint.resolution)[0].grid
-    return acquisition.read(grid[grid.height // 2 :, grid.width // 2 :][:2, :2])
-
-
-def _check_alike(acquisitions: Sequence[Acquisition]) -> None:
-    def contents(acquisition: Acquisition) -> str:
-        layer = probe(acquisition)
-        units = ", ".join(dict.fromkeys(band_units(layer)))
-        calibration = f" ({layer.attrs['calibration']})" if "calibration" in layer.attrs else ""
-        return f"{', '.join(band_names(layer))} in {units}{calibration}"
-
-    first, *others = acquisitions
-    expected = contents(first) if others else ""
-    for other in others:
-        if (found := contents(other)) != expected:
-            raise InputError(
-                f"{other.path} has {found}, but {first.path} has {expected}. One source cannot mix "
-                "bands or units. Choose common bands, or make two sources."
-            )

@@ -1,28 +1,21 @@
 """STAC items, from files or from a search in the API that the user names."""
 
 import json
-import re
-from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from datetime import UTC, datetime
-from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 import pystac
-import xarray as xr
-from odc.geo.geobox import GeoBox
 
+from sensors.acquisition import Acquisition
 from sensors.errors import InputError
 from sensors.files import is_remote
-from sensors.raster import RasterFile
-from sensors.series import Acquisition, SeriesSource, stack_bands
+from sensors.series import SeriesSource
 
 MAX_ITEMS = 2000
 _TIMEOUT_SECONDS = 60
-_POLARISATIONS = ("VV", "VH", "HH", "HV")
 _REMOTE_SCHEMES = ("http://", "https://", "s3://", "gs://", "az://")
 
 
@@ -82,56 +75,6 @@ def band_fields(asset: pystac.Asset) -> dict[str, Any]:
     for key in ("eo:bands", "raster:bands", "bands"):
         fields |= next(iter(fields.get(key) or []), {})
     return {key.rpartition(":")[2]: value for key, value in fields.items()}
-
-
-def open_backscatter(
-    item: pystac.Item, *, polarisations: Sequence[str] | None = None
-) -> Acquisition:
-    """A terrain-corrected radar item, such as Sentinel-1 RTC, as backscatter in `power`."""
-    assets = {
-        name: asset
-        for name in _POLARISATIONS
-        for key, asset in item.assets.items()
-        if re.fullmatch(rf"((gamma|sigma)0[_-])?{name}", key, re.IGNORECASE)
-    }
-    wanted = [name.upper() for name in polarisations or assets]
-    if not wanted or not set(wanted) <= set(assets):
-        raise InputError(
-            f"The item {item.id} has the assets {', '.join(item.assets)}; expected backscatter in "
-            f"{', '.join(wanted or _POLARISATIONS)}. Check the collection and `polarisations`."
-        )
-    labels = [item.properties.get("sar:product_type"), item.collection_id, item.id, *item.assets]
-    if not re.search("rtc|nrb|gamma0", str(labels), re.IGNORECASE):
-        raise InputError(
-            f"The item {item.id} is of type {labels[0]}; expected terrain-corrected backscatter "
-            "(RTC). Use an RTC collection, or download the product and name its SAFE folder."
-        )
-    rasters = [_open_power(item, assets[name]) for name in wanted]
-    state = item.properties.get("sat:orbit_state")
-    return Acquisition(
-        item.id,
-        [rasters[0].footprint],
-        partial(_read_backscatter, rasters, wanted),
-        item_time(item),
-        state and state.lower(),
-        item.properties.get("sat:relative_orbit"),
-    )
-
-
-def _open_power(item: pystac.Item, asset: pystac.Asset) -> RasterFile:
-    raster, fields = RasterFile.open(asset_path(item, asset)), band_fields(asset)
-    unit = fields.get("unit") or raster.units[0] or "power"
-    if "float" not in raster.dtype or re.search("db|decibel|amplitude", unit, re.IGNORECASE):
-        raise InputError(
-            f"{raster.path} holds {raster.dtype} in {unit}; expected linear power, as in RTC. "
-            "Name the files themselves, with their `scale`."
-        )
-    return replace(raster, nodata=float(fields.get("nodata", raster.nodata or 0)))
-
-
-def _read_backscatter(rasters: list[RasterFile], bands: list[str], grid: GeoBox) -> xr.DataArray:
-    layer = stack_bands([[raster] for raster in rasters], grid, bands, "power")
-    return layer.assign_attrs(calibration="gamma0 flattened")
 
 
 def _search(url: str, source: SeriesSource) -> list[pystac.Item]:

@@ -3,12 +3,14 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import xarray as xr
 from odc.geo.geobox import GeoBox
 from odc.geo.geom import Geometry
 
 from sensors.coregister import Shift, measure_shift, native_resolution
+from sensors.cube import is_cube
 from sensors.errors import InputError
 from sensors.grid import Footprint, Scene, centre_lonlat, find_scenes, reproject
 from sensors.source import Fitted, Source
@@ -31,9 +33,7 @@ class Stack:
     def features(self, name: str, grid: GeoBox, fitted: Fitted) -> xr.DataArray:
         return self.read(name, lambda on: self.sources[name].features(on, fitted), grid)
 
-    def read(
-        self, name: str, read: Callable[[GeoBox], xr.DataArray], grid: GeoBox
-    ) -> xr.DataArray:
+    def read(self, name: str, read: Callable[[GeoBox], xr.DataArray], grid: GeoBox) -> xr.DataArray:
         shift = self.shifts.get(name)
         if shift is None or not shift.applied:
             return read(grid).assign_attrs(sensor=self.sources[name].sensor)
@@ -84,7 +84,9 @@ def stack_sources(
                 + source.explain_no_overlap(wanted)
             )
     shifts = {
-        name: measure_shift(sources[reference], source, resolution=resolution, area=area)
+        name: Shift(0.0, 0.0, 0.0, False, "saved in one cube with the reference", resolution)
+        if _share_cubes(sources[reference], source)
+        else measure_shift(sources[reference], source, resolution=resolution, area=area)
         for name, source in sources.items()
         if coregister and name != reference
     }
@@ -102,6 +104,12 @@ def overlaps(footprints: Sequence[Footprint], ground: Sequence[Geometry]) -> boo
 def whereabouts(outline: Geometry) -> str:
     lon, lat = centre_lonlat(outline)
     return f"near longitude {lon:.3f}, latitude {lat:.3f}"
+
+
+def _share_cubes(first: Source, second: Source) -> bool:
+    """The variables of a cube were aligned when it was saved, and must not move a second time."""
+    files, others = ({Path(file).resolve() for file in each.files} for each in (first, second))
+    return files == others and all(map(is_cube, files))
 
 
 def _tidy(resolution: float) -> float:

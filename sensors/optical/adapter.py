@@ -12,14 +12,17 @@ import xarray as xr
 from odc.geo.geobox import GeoBox
 from pydantic import BeforeValidator, Field
 
+from sensors.acquisition import Acquisition, probe, stack_bands
+from sensors.dates import time_in_name
 from sensors.errors import InputError
 from sensors.layer import band_names, band_units
 from sensors.optical import images, products
 from sensors.optical.bands import Choice, Index, choose
+from sensors.optical.clouds import MASKED_CLASSES
 from sensors.optical.products import Product
-from sensors.optical.sentinel2 import MASKED_CLASSES, open_sentinel2
+from sensors.optical.sentinel2 import open_sentinel2
 from sensors.raster import RASTER_SUFFIXES, RasterFile, mosaic
-from sensors.series import Acquisition, SeriesSource, probe, stack_bands, time_in_name
+from sensors.series import SeriesSource
 
 if TYPE_CHECKING:
     from pystac import Item
@@ -44,15 +47,14 @@ class Optical(SeriesSource):
     mask: list[Annotated[int, Field(ge=0, le=11)]] = Field(
         default_factory=lambda: list(MASKED_CLASSES)
     )
-    """The classes of Sentinel-2's SCL band that count as missing."""
+    """The classes of Sentinel-2's SCL band that count as missing. L1C knows 9, 10 and 11."""
     offset: float | None = Field(None, le=0)
     """To add to Sentinel-2's stored numbers, unless a product is known to predate the offset."""
 
     @classmethod
     def recognises(cls, path: str) -> bool:
-        name = Path(path).name
-        is_packed = name.lower().endswith(products.SAFE_SUFFIXES)
-        return "MSIL" in name if is_packed else super().recognises(path)
+        is_image = path.lower().endswith(RASTER_SUFFIXES)
+        return is_image or products.is_safe(path) or cls.is_in_cube(path)
 
     def acquisitions(self) -> list[Acquisition]:
         found, whole = self._contents
@@ -86,6 +88,11 @@ class Optical(SeriesSource):
         facts = super().describe()
         if self.origin == "products" and (whole := self._contents[1]):
             facts |= {"dtype": whole[0].dtype, "nodata": whole[0].nodata}
+            if "int16" in whole[0].dtype and products.is_named_as_sentinel2(whole[0].path):
+                self._problems.add(
+                    "This seems to be Sentinel-2, but is read as stored numbers, with any offset "
+                    "and cloud. For reflectance, list its bands, as in `names: [B02, B03, SCL]`."
+                )
         return facts | ({"problems": sorted(self._problems)} if self._problems else {})
 
     @cached_property

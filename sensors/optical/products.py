@@ -3,6 +3,7 @@
 import json
 import re
 import zipfile
+import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -11,10 +12,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from xml.etree import ElementTree
 
+from sensors.dates import time_in_name
 from sensors.errors import InputError
 from sensors.optical.bands import SENTINEL2_BANDS, sentinel2_band
 from sensors.raster import RasterFile
-from sensors.series import time_in_name
 
 if TYPE_CHECKING:
     from pystac import Item
@@ -38,6 +39,9 @@ _ANCILLARY = re.compile(
 )
 """The previews and quality layers that lie beside a product's bands."""
 _PRODUCT_XML = re.compile(r"MTD_MSIL(1C|2A)\.xml$")
+_TEXT = re.compile(rf"{_PRODUCT_XML.pattern}|MSK_CLOUDS_B00\.gml$")
+_CLOUD_RASTER = re.compile(r"MSK_CLASSI_B00\.\w+$")
+_SENTINEL1_NAME = re.compile(r"S1[A-Z]_\w\w_(GRD|SLC|RAW|OCN)")
 
 
 @dataclass(frozen=True)
@@ -54,6 +58,8 @@ class Product:
     """To add to the stored numbers of each band; None where nothing says."""
     is_original: bool = False
     """Whether this is ESA's own metadata. That of a provider's copy can be wrong."""
+    cloud_mask: str | bytes | None = None
+    """That of L1C: the path of a raster, or GML text."""
 
     def open(self, band: str, crs: str | None) -> RasterFile:
         file = self.bands[band]
@@ -67,6 +73,8 @@ def find_products(files: Sequence[str], crs: str | None) -> tuple[list[Product],
         path for path in files if not path.lower().endswith(".zip") or "MSIL" in Path(path).name
     ]
     files = images or files
+    # A folder of downloads holds both missions.
+    files = [path for path in files if not _SENTINEL1_NAME.search(Path(path).name)] or files
     roots = list(dict.fromkeys(filter(None, map(_safe_root, files))))
     loose = [path for path in files if not any(map(Path(path).is_relative_to, roots))]
     products, groups = [_open_safe(root) for root in roots], defaultdict(list)
@@ -82,6 +90,16 @@ def find_products(files: Sequence[str], crs: str | None) -> tuple[list[Product],
     return products, [
         path for path in rest if not (products and _ANCILLARY.search(Path(path).name))
     ]
+
+
+def is_safe(path: str) -> bool:
+    """Whether this is a Sentinel-2 product's folder, zip, manifest or metadata."""
+    root = _safe_root(path)
+    return bool(root and ("MSIL" in root.name or any(root.glob("MTD_MSIL[12][AC].xml"))))
+
+
+def is_named_as_sentinel2(path: str) -> bool:
+    return bool(re.search(rf"{_SENTINEL2.pattern}|S2L?[12][AC]|S2A2A", _tail(path), re.IGNORECASE))
 
 
 def _safe_root(path: str) -> Path | None:
@@ -149,26 +167,25 @@ def _open_safe(root: Path) -> Product:
     try:
         if root.is_dir():
             members = [str(path) for path in sorted(root.rglob("*"))]
-            texts = [Path(path).read_bytes() for path in members if _PRODUCT_XML.search(path)]
+            texts = {path: Path(path).read_bytes() for path in filter(_TEXT.search, members)}
         else:
             with zipfile.ZipFile(root) as archive:
                 names = [name for name in archive.namelist() if "/._" not in name]
-                texts = [archive.read(name) for name in names if _PRODUCT_XML.search(name)]
+                texts = {name: archive.read(name) for name in filter(_TEXT.search, names)}
             members = [f"/vsizip/{{{root.absolute()}}}/{name}" for name in names]
-    except (OSError, zipfile.BadZipFile) as error:
+    except (OSError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(f"{root} cannot be read ({error}). Download it again.") from error
-    images = [
-        path
-        for path in members
-        if "IMG_DATA" in Path(path).parts and path.lower().endswith((".jp2", ".tif", ".tiff"))
-    ]
-    bands = _by_band(images)
-    if len(texts) != 1 or not bands:
+    images = [path for path in members if path.lower().endswith((".jp2", ".tif", ".tiff"))]
+    bands = _by_band(path for path in images if "IMG_DATA" in Path(path).parts)
+    xmls = [texts.pop(name) for name in list(texts) if _PRODUCT_XML.search(name)]
+    if len(xmls) != 1 or not bands:
+        found = f"{len(xmls)} files named MTD_MSIL1C.xml or MTD_MSIL2A.xml"
         raise InputError(
-            f"{root} has {len(texts)} of MTD_MSIL1C.xml or MTD_MSIL2A.xml and {len(bands)} bands "
-            "in IMG_DATA; expected one whole Sentinel-2 product. Download it again."
+            f"{root} has {found if len(xmls) != 1 else 'metadata, but no band in IMG_DATA'}; "
+            "expected one whole Sentinel-2 product. Download it again."
         )
-    return _with_xml(Product(str(root), bands), texts[0])
+    masks = [*filter(_CLOUD_RASTER.search, images), *texts.values(), None]
+    return _with_xml(Product(str(root), bands, cloud_mask=masks[0]), xmls[0])
 
 
 def _open_band_files(folder: Path, paths: list[str], crs: str | None) -> Product | None:
@@ -176,7 +193,8 @@ def _open_band_files(folder: Path, paths: list[str], crs: str | None) -> Product
     bands = _by_band(paths)
     homes = [folder, *(folder.parents[:3] if folder.name == "IMG_DATA" else ())]
     for xml in (file for home in homes for file in home.glob("MTD_MSIL[12][AC].xml")):
-        return _with_xml(Product(str(folder), bands), xml.read_bytes())
+        mask = _cloud_mask_in(folder.parent / "QI_DATA" if folder.name == "IMG_DATA" else folder)
+        return _with_xml(Product(str(folder), bands, cloud_mask=mask), xml.read_bytes())
     if len(bands) == 1 and ("SCL" in bands or not _SENTINEL2.search(_tail(paths[0]))):
         return None
     rasters = {band: RasterFile.open(path, crs=crs) for band, path in bands.items()}
@@ -194,6 +212,13 @@ def _open_band_files(folder: Path, paths: list[str], crs: str | None) -> Product
     if not _is_sentinel2(rasters, finest):
         return replace(product, is_sentinel2=False)
     return _described(product, {"name": _tail(paths[0]), **_sidecar(folder, product.time)})
+
+
+def _cloud_mask_in(folder: Path) -> str | bytes | None:
+    rasters = map(str, folder.glob("MSK_CLASSI_B00.[jt][pi][2f]"))
+    return next(rasters, None) or next(
+        map(Path.read_bytes, folder.glob("MSK_CLOUDS_B00.gml")), None
+    )
 
 
 def _by_band(paths: Iterable[str]) -> dict[str, str]:
@@ -250,7 +275,10 @@ def _described(product: Product, facts: Mapping[str, Any]) -> Product:
     if not re.fullmatch(r"\d\d?\.\d+", baseline):
         baseline = f"{in_name[1]}.{in_name[2]}" if in_name else ""
     offsets = product.offsets
-    if facts.get("boa_offset_applied") or "HARMONIZED" in names.upper():
+    # Earth Search has often applied the offset where it says that it has not.
+    if facts.get("boa_offset_applied") is False and not 0 < float(baseline or 0) < 4:
+        offsets = None
+    elif facts.get("boa_offset_applied") or "HARMONIZED" in names.upper():
         offsets = {}
     elif offsets is None and baseline:
         offsets = (

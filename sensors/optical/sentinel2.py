@@ -2,22 +2,20 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 import xarray as xr
 from odc.geo.geobox import GeoBox
 
+from sensors.acquisition import Acquisition, stack_bands
 from sensors.errors import InputError
 from sensors.optical.bands import SENTINEL2_BANDS, choose, sentinel2_band
+from sensors.optical.clouds import MASKED_CLASSES, Clouds, open_clouds
 from sensors.optical.products import Product
 from sensors.raster import RasterFile, open_raster
-from sensors.series import Acquisition, stack_bands
 
-MASKED_CLASSES = (0, 1, 3, 8, 9, 10)
-"""No data, defective, cloud shadow, cloud and cirrus. Classes 2 and 7 can hold streets."""
 SATURATED = 65535
 _ATMOSPHERIC = ("B01", "B09", "B10")
 _DARK, _DARK_SHARE = 700, 0.02
@@ -42,11 +40,11 @@ def open_sentinel2(
     rasters = {names[at]: product.open(names[at], crs) for at in choice.positions}
     rasters, problems = _calibrated(product, rasters, offset, crs)
 
-    clouds = None
-    if mask and "SCL" in product.bands:
-        clouds = _Clouds(**_fields(product.open("SCL", crs), nodata=None), classes=tuple(mask))
-    elif mask:
-        problems.append("Some dates have no SCL band, so their clouds are not masked.")
+    clouds = open_clouds(product, mask, crs) if mask else None
+    if mask and not clouds:
+        problems.append(
+            "Some dates have no SCL band or cloud mask, so their clouds are not masked."
+        )
     by_grid: dict[GeoBox, list[str]] = defaultdict(list)
     for name, raster in rasters.items():
         by_grid[raster.grid].append(name)
@@ -88,55 +86,36 @@ def _settle_offsets(
         return stated, []
     # Red is the darkest band over plants and water alike, whichever bands are in use.
     darkest = next((band for band in ("B04", "B02", "B03") if band in product.bands), None)
-    numbers = _sample(product.open(darkest or next(iter(rasters)), crs))
-    if not numbers.size or (numbers < _DARK).mean() > _DARK_SHARE:
+    scl = product.open("SCL", crs) if "SCL" in product.bands else None
+    numbers = _sample(product.open(darkest or next(iter(rasters)), crs), scl)
+    if numbers.size and (numbers < _DARK).mean() > _DARK_SHARE:
         note = f"{product.path} states an offset that its pixels do not carry, so none is applied."
-        return {}, [note] if stated and numbers.size else []
+        return {}, [note] if stated else []
     if stated is not None:
         return stated, []
     if given is not None:
         return dict.fromkeys(rasters, given), []
+    if not numbers.size:
+        return {}, []
     raise InputError(
-        f"{product.path} does not state its processing baseline, and its pixels (from "
-        f"{numbers.min():g} up) may or may not carry the offset of baseline 04.00. Keep the "
-        "product's metadata or full name, or give `offset: -1000` if they do, else `offset: 0`."
+        f"{product.path} does not state reliably whether its pixels carry the offset of baseline "
+        f"04.00, and their values (from {numbers.min():g} up) do not settle it. Give "
+        "`offset: -1000` if they do, else `offset: 0`. Or keep the product's metadata or full "
+        "name; from Earth Search, use the collection sentinel-2-c1-l2a."
     )
 
 
-def _sample(raster: RasterFile) -> np.ndarray:
-    """Valid stored numbers from all over a band, read from its overviews where it has any."""
-    with open_raster(raster.path) as file:
-        shape = (min(file.height, _SAMPLE_SIDE), min(file.width, _SAMPLE_SIDE))
-        numbers = file.read(raster.bands[0], out_shape=shape, masked=True).compressed()
-    return numbers[np.isfinite(numbers) & (numbers != 0)]
+def _sample(raster: RasterFile, scl: RasterFile | None = None) -> np.ndarray:
+    """Valid stored numbers from all over a band but its clouds, read from overviews if any."""
+    shape = tuple(np.minimum(raster.grid.shape.yx, _SAMPLE_SIDE))
 
+    def read(band: RasterFile) -> np.ndarray:
+        with open_raster(band.path) as file:
+            return file.read(band.bands[0], out_shape=shape, masked=True).filled(0)
 
-@dataclass(frozen=True)
-class _Clouds(RasterFile):
-    """The scene classification, read as 1 in masked classes and 0 elsewhere."""
-
-    classes: tuple[int, ...] = ()
-
-    def decode(self, stored: np.ndarray) -> np.ndarray:
-        return (np.isin(stored, self.classes) | np.isnan(stored)).astype(np.float32)
-
-    def over(self, window: GeoBox) -> np.ndarray:
-        """Which of a band's own pixels hold any cloud."""
-        to_own = ~self.grid.transform @ window.transform
-        if window.crs != self.grid.crs or not to_own.is_rectilinear or abs(to_own.a) > 1.01:
-            return self.read(window)[0] > 0
-        rows, columns = (
-            (start + step * (np.arange(count) + 0.5)).astype(int).clip(0, size - 1)
-            for start, step, count, size in zip(
-                (to_own.f, to_own.c),
-                (to_own.e, to_own.a),
-                window.shape,
-                self.grid.shape,
-                strict=True,
-            )
-        )
-        own = self.read_window(*(slice(at.min(), at.max() + 1) for at in (rows, columns)))[0] > 0
-        return own.take(columns - columns.min(), axis=1)[rows - rows.min()]
+    numbers = read(raster)
+    is_clear = ~np.isin(read(scl), MASKED_CLASSES) if scl else True
+    return numbers[is_clear & np.isfinite(numbers) & (numbers != 0)]
 
 
 @dataclass(frozen=True)
@@ -144,7 +123,7 @@ class _Bands(RasterFile):
     """The bands of one pixel size. Cloud is masked before resampling, so that none smears out."""
 
     parts: tuple[RasterFile, ...] = ()
-    clouds: _Clouds | None = None
+    clouds: Clouds | None = None
 
     def read_window(self, rows: slice, columns: slice) -> np.ndarray:
         window = self.grid[rows, columns]
@@ -165,14 +144,10 @@ class _Bands(RasterFile):
         return pixels
 
 
-def _group(rasters: Mapping[str, RasterFile], clouds: _Clouds | None) -> _Bands:
+def _group(rasters: Mapping[str, RasterFile], clouds: Clouds | None) -> _Bands:
     parts = tuple(rasters.values())
-    own = {"names": tuple(rasters), "bands": tuple(range(1, len(parts) + 1))}
-    return _Bands(**_fields(parts[0], **own), parts=parts, clouds=clouds)
-
-
-def _fields(raster: RasterFile, **changes: Any) -> dict[str, Any]:
-    return {field.name: getattr(raster, field.name) for field in fields(RasterFile)} | changes
+    first = replace(parts[0], names=tuple(rasters), bands=tuple(range(1, len(parts) + 1)))
+    return _Bands(**vars(first), parts=parts, clouds=clouds)
 
 
 def _read(groups: Sequence[_Bands], names: list[str], unit: str, grid: GeoBox) -> xr.DataArray:

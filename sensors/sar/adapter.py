@@ -10,6 +10,8 @@ import xarray as xr
 from odc.geo.geobox import GeoBox
 from pydantic import BeforeValidator, Field, FiniteFloat, PositiveInt, model_validator
 
+from sensors.acquisition import Acquisition, probe
+from sensors.dates import time_in_name
 from sensors.errors import InputError
 from sensors.files import is_remote
 from sensors.gdal import open_raster
@@ -22,7 +24,7 @@ from sensors.sar.scales import Scale, parse_scale
 from sensors.sar.sentinel1 import is_sentinel1, open_sentinel1
 from sensors.sar.sicd import COMPLEX_SUFFIXES, is_complex_product, open_complex_product
 from sensors.sar.units import band_scales, in_scale
-from sensors.series import Acquisition, SeriesSource, time_in_name
+from sensors.series import SeriesSource
 from sensors.source import Fitted, Options, Paths
 
 if TYPE_CHECKING:
@@ -34,6 +36,7 @@ Polarisation = Annotated[
 ]
 _RASTER_SUFFIXES = (".tif", ".tiff", ".vrt", ".img", ".jp2")
 _RADAR_NAME = re.compile(r"(?<![a-z\d])(s1[a-d]?(rtc|grd)?|sar|sentinel-?1|rtc)(?![a-z\d])")
+_SENTINEL2_NAME = re.compile(r"S2[A-D]_MSIL[12]")
 _PRODUCT_OPTIONS = ("dem", "dem_heights", "geoid", "geometry", "height")
 
 
@@ -121,31 +124,36 @@ class Sar(SeriesSource):
         return products + rasters.group_acquisitions(self._rasters, self.polarisations)
 
     def from_item(self, item: "Item") -> Acquisition:
-        from sensors.stac import open_backscatter
+        from sensors.sar.items import open_backscatter
 
         self._refuse_product_options(item.id)
-        if self.calibration not in (None, "gamma0"):
-            raise InputError(
-                f"The item {item.id} holds gamma0, not {self.calibration}. Leave `calibration` out."
-            )
-        return open_backscatter(item, polarisations=self.polarisations)
+        return open_backscatter(
+            item, polarisations=self.polarisations, calibration=self.calibration
+        )
 
     def from_cube(self, saved: Acquisition) -> Acquisition:
-        if self.despeckle and not _was_despeckled(saved.path):
-            raise InputError(
-                f"{saved.path} was saved without a speckle filter, and a cube is read as it is. "
-                "Stack it again with `despeckle`, or leave that option out."
-            )
+        held = probe(saved).attrs
+        asked = {"despeckle": self.despeckle and self.despeckle.filter}
+        if "calibration" in held:
+            asked["calibration"] = self.calibration
+        for option, wanted in asked.items():
+            if wanted and not held.get(option, "").lower().startswith(wanted.lower()):
+                raise InputError(
+                    f"{saved.path} was saved with `{option}: {held.get(option, 'null')}`, not "
+                    f"{wanted}, and a cube is read as it is. Stack it again, or leave that option "
+                    "out."
+                )
         return replace(saved, read=partial(_read_saved, saved, self.polarisations))
 
     def describe(self) -> dict[str, Any]:
         facts, problems = super().describe(), []
+        facts["calibration"] = probe(self.series[0]).attrs.get("calibration")
         if self.despeckle:
             facts["despeckle"] = self.despeckle.model_dump(exclude_none=True)
         if self.origin == "products" and self._rasters:
             first = self._rasters[0]
             stored = "complex" if "complex" in first.dtype else first.encoding.scale
-            facts |= {"dtype": first.dtype, "scale": stored, "calibration": first.calibration}
+            facts |= {"dtype": first.dtype, "scale": stored}
             if first.dtype == "uint8":
                 problems.append("Backscatter in 8 bits is usually stretched, and not calibrated.")
         if self.origin == "products" and self._products and not self.dem:
@@ -161,7 +169,7 @@ class Sar(SeriesSource):
 
     @classmethod
     def recognises(cls, path: str) -> bool:
-        if _is_product(path):
+        if _is_product(path) or cls.is_in_cube(path):
             return True
         if not path.lower().endswith(_RASTER_SUFFIXES) or is_ancillary(Path(path).stem):
             return False
@@ -182,7 +190,9 @@ class Sar(SeriesSource):
                 found += [s.path for s in select_scenes(pattern, **self.model_dump(include=names))]
             else:
                 found += self._expand(pattern)
-        return list(dict.fromkeys(found))
+        # A folder of downloads holds both missions.
+        radar = [path for path in found if not _SENTINEL2_NAME.search(Path(path).name)]
+        return list(dict.fromkeys(radar or found))
 
     def _expand(self, pattern: str) -> list[str]:
         found = _walk(Path(pattern), self.suffixes) if Path(pattern).is_dir() else []
@@ -248,15 +258,10 @@ def _walk(path: Path, suffixes: tuple[str, ...]) -> list[str]:
     """The files under a folder, where that of a product counts as one whatever its name."""
     if not path.is_dir():
         return [str(path)] if path.name.lower().endswith(suffixes) else []
-    if _is_product(str(path)):
+    if _is_product(str(path)) or _SENTINEL2_NAME.search(path.name):
         return [str(path)]
     children = (c for c in sorted(path.iterdir()) if c.name[0] != "." and c.suffix != ".zarr")
     return [file for child in children for file in _walk(child, suffixes)]
-
-
-def _was_despeckled(cube: str) -> bool:
-    with xr.open_dataset(cube, decode_cf=False) as dataset:
-        return any("despeckle" in variable.attrs for variable in dataset.values())
 
 
 def _read_saved(saved: Acquisition, polarisations: list[Any] | None, grid: GeoBox) -> xr.DataArray:

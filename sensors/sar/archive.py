@@ -10,9 +10,9 @@ from typing import Any
 
 import shapely
 
+from sensors.acquisition import OrbitState
 from sensors.errors import InputError
 from sensors.files import PathLike
-from sensors.series import OrbitState
 
 _POLARISATIONS = ("HH", "HV", "VH", "VV")
 

@@ -12,6 +12,10 @@ from sensors.errors import InputError
 from sensors.sar.metadata import Metadata
 from sensors.sar.scales import Scale, are_decibels, contradiction, to_power
 
+_HOW_TO_STATE = (
+    "`scale: power` in a project, `--scale power` for despeckle or `--option scale=power` for "
+    "inspect"
+)
 _CUSTOMARY_FILLS = (-99, -999, -9999, -32767, -32768, -99999)
 _LOWEST: dict[Scale, float] = {"power": -1, "amplitude": 0, "dB": -98}
 """Anything lower is a fill value that lacks its tag, not backscatter."""
@@ -120,8 +124,7 @@ def _ambiguous(path: str, values: np.ndarray) -> InputError:
     low, high = np.quantile(values, (0.01, 0.99))
     return InputError(
         f"{path} does not say whether it holds power, amplitude or dB, and its values "
-        f"({low:.3g} to {high:.3g}) do not settle it. State it, as in `scale: power` or "
-        "`--scale power`."
+        f"({low:.3g} to {high:.3g}) do not settle it. State it, as in {_HOW_TO_STATE}."
     )
 
 
@@ -141,6 +144,6 @@ def _settle(
         claim = "was given the scale" if given else "says that it is in"
         raise InputError(
             f"{path} {claim} {scale}, but {reason}. State the right scale (power, amplitude or "
-            "db) with `scale` or `--scale`; one source cannot mix them."
+            f"db), as in {_HOW_TO_STATE}. One source cannot mix scales."
         )
     return scale

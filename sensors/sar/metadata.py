@@ -10,6 +10,7 @@ from typing import Any, Literal
 from rasterio import DatasetReader
 from rasterio.enums import ColorInterp
 
+from sensors.dates import time_in_name
 from sensors.sar.scales import Scale
 
 Pass = Literal["ascending", "descending"]
@@ -108,8 +109,6 @@ class Metadata:
         return "sigma0" if self._earth_engine_collection in _EARTH_ENGINE_SCALES else None
 
     def time(self) -> datetime | None:
-        from sensors.series import time_in_name
-
         for text in filter(None, (self.tags.get(key) for key in _TIME_TAGS)):
             try:
                 time = datetime.fromisoformat(text)
@@ -140,10 +139,16 @@ class Metadata:
         )
 
     def lasting_tags(self) -> dict[str, str]:
-        """The file's tags that still hold once its gain is applied and its pixels are filtered."""
+        """What still holds once the gain is applied, the pixels filtered and the name lost."""
         stale = {"scale_factor", "add_offset", "_fillvalue", *_SCALE_TAGS}
         stale |= {"tifftag_imagedescription"} if self.capella else set()
-        return {key: text for key, text in self.own_tags.items() if key.lower() not in stale}
+        facts = zip(
+            ("datetime", "orbit_state", "relative_orbit"), (self.time(), *self.track()), strict=True
+        )
+        added = {key: str(fact) for key, fact in facts if fact and key not in self.tags}
+        return added | {
+            key: text for key, text in self.own_tags.items() if key.lower() not in stale
+        }
 
     def _sentinel1_track(self) -> tuple[Pass | None, int | None]:
         """Many providers keep only the satellite and the time, which fix the track."""

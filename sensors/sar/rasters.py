@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import dask.array as da
@@ -12,6 +13,7 @@ import numpy as np
 import xarray as xr
 from odc.geo.geobox import GeoBox
 
+from sensors.acquisition import Acquisition
 from sensors.errors import InputError
 from sensors.gdal import open_raster
 from sensors.layer import as_layer
@@ -19,7 +21,6 @@ from sensors.raster import RasterFile, mosaic
 from sensors.sar.encoding import Encoding, has_mask, is_complex
 from sensors.sar.metadata import Metadata, Pass
 from sensors.sar.scales import Scale
-from sensors.series import Acquisition
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,11 @@ def open_rasters(
     for path in paths:
         if path.lower().endswith(".zip"):
             raise InputError(f"{path} is not a radar product. If it holds GeoTIFFs, unzip it.")
+        if Path(path).match("*.SAFE/measurement/s1*"):
+            raise InputError(
+                f"{path} is one image of a Sentinel-1 product, without position or calibration. "
+                f"Name the whole product, {Path(path).parents[1]}."
+            )
         file, contents = _open(path, calibration, polarisations, **options)
         files += [file] if file else []
         found += contents

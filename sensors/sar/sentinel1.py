@@ -13,9 +13,9 @@ from sensors.errors import InputError
 from sensors.files import PathLike
 
 if TYPE_CHECKING:
+    from sensors.acquisition import Acquisition
     from sensors.sar.terrain_dem import Datum
     from sensors.sar.terrain_image import Calibration
-    from sensors.series import Acquisition
 
 Member = Path | zipfile.Path
 _PRODUCT_NAME = re.compile(r"S1[A-Z]_\w\w_GRD.*\.(SAFE|zip)", re.IGNORECASE)
@@ -54,6 +54,7 @@ def open_sentinel1(
     the DEM is measured from if its CRS does not, and `geoid` is a grid to use in place of EGM96.
     `geometry` adds the bands layover, shadow and incidence.
     """
+    from sensors.acquisition import Acquisition
     from sensors.grid import Footprint
     from sensors.sar.sentinel1_image import GrdImage
     from sensors.sar.sentinel1_orbit import RangeDoppler
@@ -61,7 +62,6 @@ def open_sentinel1(
     from sensors.sar.terrain import Geocoder
     from sensors.sar.terrain_dem import Dem
     from sensors.sar.terrain_image import choose_calibration
-    from sensors.series import Acquisition
 
     stored, name = choose_calibration(calibration, bool(dem))
     with _opened(_product(path)) as safe:

@@ -1,5 +1,6 @@
 """Complex radar products: SICD, and the vendors' formats that sarpy translates to it."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -9,9 +10,9 @@ from sensors.files import PathLike, is_remote
 from sensors.gdal import open_raster
 
 if TYPE_CHECKING:
+    from sensors.acquisition import Acquisition
     from sensors.sar.terrain_dem import Datum
     from sensors.sar.terrain_image import Calibration
-    from sensors.series import Acquisition
 
 COMPLEX_SUFFIXES = (".nitf", ".ntf", ".sicd", ".h5", ".sio", ".gff")
 _VENDOR_FILES = (
@@ -37,6 +38,7 @@ def is_complex_product(path: PathLike) -> bool:
             return "complex" in raster.dtypes[0] and '"collect"' in description
     return (
         nitf_kind(path) in ("SICD", "SIDD")
+        or _is_bare_xml(product)
         or product.suffix.lower() in (".h5", ".sio", ".gff", ".sicd")
         or any(map(product.match, (*_VENDOR_FILES, "S1?_??_SLC_*.zip")))
     )
@@ -52,6 +54,13 @@ def nitf_kind(path: PathLike) -> str | None:
             return None
         file.seek(int(header[354:]) + len("IM"))
         return file.read(4).decode("latin-1")
+
+
+def _is_bare_xml(path: Path) -> bool:
+    if path.suffix.lower() != ".xml" or not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return bool(re.search(rb"urn:SI[CD]D:", file.read(4096)))
 
 
 def open_complex_product(
@@ -70,13 +79,17 @@ def open_complex_product(
     It is projected onto the `dem`, or else onto a `height` in metres above the ellipsoid, by
     default that of the scene's centre. The other options are those of `open_sentinel1`.
     """
+    from sensors.acquisition import Acquisition
     from sensors.grid import Footprint
     from sensors.sar.sicd_image import read_images
     from sensors.sar.terrain import Geocoder
     from sensors.sar.terrain_dem import Dem
     from sensors.sar.terrain_image import choose_calibration
-    from sensors.series import Acquisition
 
+    if _is_bare_xml(Path(path)):
+        raise InputError(
+            f"{path} is the metadata of a SICD or SIDD, without pixels. Name the NITF file."
+        )
     if nitf_kind(path) == "SIDD":
         raise InputError(
             f"{path} is a SIDD, whose pixels are stretched for display; expected complex data, "

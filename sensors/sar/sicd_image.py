@@ -16,10 +16,10 @@ from rasterio.features import geometry_mask
 from sarkit import sicd, wgs84
 from shapely import Polygon
 
+from sensors.acquisition import OrbitState
 from sensors.errors import InputError
 from sensors.sar.sicd import nitf_kind
 from sensors.sar.terrain_image import RadarImage, Sighting, kept_open, outline_through
-from sensors.series import OrbitState
 
 _SCALE_TAGS = {"sigma0": "SigmaZeroSFPoly", "beta0": "BetaZeroSFPoly", "gamma0": "GammaZeroSFPoly"}
 _LOW_ORBIT = 200_000

@@ -129,3 +129,25 @@ def test_the_real_sentinel_sample(data, tmp_path):
     assert {*cube["s2_units"].values, *cube["s1_units"].values} == {"reflectance", "power"}
     assert np.nanmedian(cube["s2"].sel(s2_band="B04")[0]) == pytest.approx(0.109, abs=0.003)
     assert -14 < 10 * np.log10(np.nanmedian(cube["s1"].sel(s1_band="VV"))) < -8
+
+
+def test_a_saved_cube_is_neither_moved_nor_filtered_again(tmp_path):
+    path = write_cube(cube_of(simulated_stack(tmp_path, **OPTIONS)), tmp_path / "cube.zarr")
+    stack = stack_sources({sensor: open_source(sensor, path) for sensor in OPTIONS})
+    assert str(stack.shifts["sar"]) == "not measured: saved in one cube with the reference"
+    assert all(source.recognises(str(path)) for source in stack.sources.values())
+    with pytest.raises(InputError, match="saved with `despeckle: lee`, not frost"):
+        open_source("sar", path, despeckle="frost").footprints()
+
+
+def test_a_composite_of_all_dates_pairs_whatever_the_tolerance(tmp_path):
+    stack = simulated_stack(tmp_path, optical={"period": "all"}, sar={"period": "all"})
+    assert cube_of(stack, tolerance_days=1)["radar"].notnull().all()
+
+
+def test_saved_composites_survive_the_dates_they_were_made_with(tmp_path):
+    dates = ["2024-05-10", "2024-09-30"]
+    stack = simulated_stack(tmp_path, optical={"period": "month", "dates": dates})
+    path = write_cube(cube_of(stack), tmp_path / "cube.zarr")
+    saved = open_source("optical", path, dates=dates)
+    assert saved.describe()["dates"] == ["2024-05-10", "2024-09-01"]

@@ -8,7 +8,7 @@ from sensors.cube import build_cube, write_cube
 from sensors.errors import InputError
 from sensors.grid import find_scenes
 from sensors.layer import band_names, band_units
-from sensors.sar import Sar, despeckle
+from sensors.sar import Sar, despeckle, despeckle_file
 from sensors.source import open_source
 from sensors.stack import stack_sources
 from tests.rasters import WEST, utm_grid, write_raster
@@ -249,7 +249,7 @@ def test_a_saved_cube_is_not_filtered_twice(suffix, tmp_path):
     np.testing.assert_allclose(
         layer(cube, despeckle="boxcar", polarisations=["VH"]), expected, rtol=1e-5
     )
-    with pytest.raises(InputError, match="saved without a speckle filter"):
+    with pytest.raises(InputError, match="saved with `despeckle: null`"):
         layer(saved("plain"), despeckle="boxcar")
 
 
@@ -290,3 +290,20 @@ def test_a_folder_gives_all_its_products_and_opens_those_of_the_dates(data):
     source = open_source("sar", data / "samples/s1-safe", dates=["2021-12-01", "2021-12-31"])
     assert sum(path.endswith((".zip", ".SAFE")) for path in source.files) == 3
     assert [each.path for each in source.series] == [str(data / ROME)]
+
+
+def test_a_filtered_file_keeps_the_date_and_track_of_its_name(tmp_path):
+    original = sorted(write_series(tmp_path).iterdir())[0]
+    filtered = despeckle_file(original, tmp_path / "out" / "smooth.tif")
+    before, after = (open_source("sar", path).series[0] for path in (original, filtered))
+    assert (after.time, after.track) == (before.time, ("descending", 107))
+
+
+def test_parts_of_products_are_explained(data):
+    causes = {
+        f"{ROME}/measurement": "whole product",
+        "samples/sicd-sidd/sarpy/example.sicd.xml": "without pixels",
+    }
+    for path, cause in causes.items():
+        with pytest.raises(InputError, match=cause):
+            open_source("sar", data / path).footprints()

@@ -1,4 +1,5 @@
 import json
+import multiprocessing
 import shutil
 import threading
 from datetime import date, timedelta
@@ -12,9 +13,11 @@ import pytest
 
 from sensors.errors import InputError
 from sensors.layer import band_names, band_units
+from sensors.optical import Optical
 from sensors.source import open_source
 from tests.rasters import WEST, utm_grid, write_raster
 from tests.sensors.contract import AdapterContract
+from tests.sensors.grd import write_grd
 
 GRID = utm_grid(24, 24, 10)
 GROUND = {"B02": 0.04, "B03": 0.06, "B04": 0.05, "B08": 0.35, "B11": 0.2}
@@ -187,6 +190,73 @@ def test_a_real_item_is_followed_unless_its_pixels_deny_the_offset(data, tmp_pat
     assert ("do not carry" in str(facts["problems"])) == (stored_offset == 0)
 
 
+def test_an_earth_search_item_that_denies_the_offset_needs_dark_ground(tmp_path):
+    def scene(name, ground, offset, scl=None, baseline="05.11"):
+        assets = {"red": {"href": "B04.tif", "raster:bands": [{"scale": 1e-4, "offset": -0.1}]}}
+        assets |= {} if scl is None else {"scl": {"href": "SCL.tif"}}
+        flags = {"earthsearch:boa_offset_applied": False, "s2:processing_baseline": baseline}
+        folder = write_bands(tmp_path / name, offset, ground={"B04": ground}, scl=scl)
+        (folder / "a.json").write_text(json.dumps(item("S2B_1", "2025-03-02", assets, **flags)))
+        return folder / "a.json"
+
+    desert = scene("desert", 0.3, 0)
+    with pytest.raises(InputError, match=r"S2B_1 does not state reliably.*sentinel-2-c1-l2a"):
+        read(desert)
+    assert_ground(read(desert, offset=0), [0.3])
+    assert_ground(read(scene("unshifted", 0.3, 1000), offset=-1000), [0.3])
+    assert_ground(read(scene("forest", 0.03, 0), offset=-1000), [0.03])
+    # Cloud neither hides the little dark ground there is, nor makes a date ambiguous.
+    scl = np.full((12, 12), 9)
+    assert read(scene("overcast", 0.8, 0, scl)).isnull().all()
+    scl[0, 0] = 4
+    gap = scene("gap", 0.8, 0, scl)
+    write_raster(
+        gap.with_name("B04.tif"), np.kron(scl * 1000 - 3700, np.ones((2, 2))).astype("u2"), GRID
+    )
+    assert float(read(gap).max()) == pytest.approx(0.03)
+
+
+def write_level1(safe):
+    write_bands(safe / "GRANULE/L1C/IMG_DATA", name="T33TWL_20230601T100000_{}.tif")
+    (safe / "MTD_MSIL1C.xml").write_text(
+        "<a><PRODUCT_TYPE>S2MSI1C</PRODUCT_TYPE>"
+        "<PRODUCT_START_TIME>2023-06-01T10:00:00Z</PRODUCT_START_TIME></a>"
+    )
+    return safe
+
+
+@pytest.mark.parametrize("layout", ["raster", "outlines"])
+def test_level_1c_is_masked_by_its_own_cloud_mask(tmp_path, layout):
+    safe = write_level1(tmp_path / "a.SAFE")
+    flags = np.zeros((3, 4, 4), np.uint8)
+    flags[0, 0, :2] = flags[1, 2, 3] = flags[2, 3, 0] = 1
+    write_raster(mask := safe / "GRANULE/L1C/QI_DATA/MSK_CLASSI_B00.tif", flags, GRID.zoom_out(6))
+    if layout == "outlines":
+        features = "".join(
+            f"<e:MaskFeature><e:maskType>{kind}</e:maskType><e:posList srsDimension='2'>"
+            f"{' '.join(map(str, np.ravel(part.extent.exterior.points)))}"
+            "</e:posList></e:MaskFeature>"
+            for kind, part in (("OPAQUE", GRID[:6, :12]), ("CIRRUS", GRID[12:18, 18:]))
+        )
+        mask.with_name("MSK_CLOUDS_B00.gml").write_text(f"<e:Mask xmlns:e='e'>{features}</e:Mask>")
+        mask.unlink()
+    packed = shutil.make_archive(tmp_path / "download", "zip", tmp_path, safe.name)
+    expected = np.kron(flags, np.ones((6, 6))) > 0
+    for path in (safe, packed, safe / "GRANULE"):
+        np.testing.assert_array_equal(read(path)[0].isnull(), expected[0] | expected[1])
+    np.testing.assert_array_equal(read(safe, mask=[9])[0].isnull(), expected[0])
+    assert_ground(read(safe, mask=[3]))
+    assert "problems" not in open_source("optical", safe).describe()
+
+
+def test_one_folder_of_downloads_serves_both_missions(tmp_path):
+    safe = write_level1(tmp_path / f"{product_name('0301').replace('L2A', 'L1C')}.SAFE")
+    write_grd(tmp_path, 200.0)
+    assert_ground(read(tmp_path))
+    assert open_source("sar", tmp_path).describe()["calibration"] == "sigma0"
+    assert all(map(Optical.recognises, map(str, (safe, safe / "MTD_MSIL1C.xml"))))
+
+
 @pytest.fixture
 def api(tmp_path, monkeypatch):
     """A STAC API on loopback that gives two items a page, and serves their assets."""
@@ -253,20 +323,26 @@ def api(tmp_path, monkeypatch):
             }
         ],
     }
+    # GDAL may wait for a reply while it holds the GIL, so assets come from another process.
+    store = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+    process = multiprocessing.get_context("fork").Process(target=store.serve_forever, daemon=True)
+    process.start()
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-    yield url, items
+    yield url, items, f"http://127.0.0.1:{store.server_port}"
+    process.kill()
     server.shutdown()
     server.server_close()
+    store.server_close()
 
 
 def test_a_search_follows_pages_across_the_baseline(api, tmp_path):
-    url, items = api
+    url, items, store = api
     for step in range(6):
         day, is_new = date(2022, 1, 10) + timedelta(5 * step), step >= 3
         write_bands(tmp_path / f"{step}", 1000 * is_new, ground={"B04": 0.05})
         baseline = {"s2:processing_baseline": "04.00" if is_new else "03.01"}
         items.append(
-            item(f"S2A_{step}", day, {"red": {"href": f"{url}/{step}/B04.tif"}}, **baseline)
+            item(f"S2A_{step}", day, {"red": {"href": f"{store}/{step}/B04.tif"}}, **baseline)
         )
     search = {"collection": "sentinel-2-l2a", "area": AREA}
     layer = open_source("optical", url, dates=["2022-01-11", "2022-02-04"], **search).layer(GRID)
@@ -284,13 +360,15 @@ def test_a_search_follows_pages_across_the_baseline(api, tmp_path):
 
 
 def test_a_search_serves_radar(api, tmp_path):
-    url, items = api
+    url, items, store = api
     power = np.where(np.eye(24), 0, 0.1).astype(np.float32)
     write_raster(tmp_path / "vv.tif", power, GRID)
     orbit = {"sat:orbit_state": "ascending", "sat:relative_orbit": 121}
-    assets = {"gamma0_vv": {"href": f"{url}/vv.tif", "raster:bands": [{"nodata": 0}]}}
+    assets = {"gamma0_vv": {"href": f"{store}/vv.tif", "raster:bands": [{"nodata": 0}]}}
     items.append(item("S1A", "2022-01-10", assets, "sentinel-1-rtc", **orbit))
     search = {"collection": "sentinel-1-rtc", "area": AREA, "dates": ["2022-01-01", "2022-02-01"]}
     layer = open_source("sar", url, **search).layer(GRID)
     np.testing.assert_array_equal(layer[0, 0], np.where(power, power, np.nan))
     assert (band_units(layer), layer["relative_orbit"].item()) == (["power"], 121)
+    with pytest.raises(InputError, match="expected sigma0"):
+        open_source("sar", url, calibration="sigma0", **search).footprints()

@@ -3,12 +3,15 @@ from datetime import datetime
 
 import numpy as np
 import pytest
+from affine import Affine
+from odc.geo.geobox import GeoBox
 
 from sensors import tiling
+from sensors.acquisition import as_series
 from sensors.composite import composite
+from sensors.dates import time_in_name
 from sensors.errors import InputError
 from sensors.layer import as_layer, band_names
-from sensors.series import as_series, time_in_name
 from sensors.source import open_source
 from tests.rasters import WEST, utm_grid, write_raster
 
@@ -106,3 +109,11 @@ def test_tiles_of_one_overpass_are_one_date(tmp_path):
 )
 def test_time_in_name(name, time):
     assert time_in_name(name) == time
+
+
+def test_an_area_may_cross_the_antimeridian(tmp_path):
+    for day, west in (("2024-05-01", 833_000), ("2024-05-02", 500_000)):
+        grid = GeoBox((24, 24), Affine(100, 0, west, 0, -100, 9_000), "EPSG:32660")
+        write_raster(tmp_path / f"{day}.tif", np.ones((24, 24), np.uint8), grid)
+    source = open_source("optical", tmp_path, area=(179.99, 0, -179.99, 0.1))
+    assert source.describe()["dates"] == ["2024-05-01"]

@@ -9,10 +9,10 @@ import rasterio
 from rasterio.control import GroundControlPoint
 
 from sensors import tiling
+from sensors.acquisition import as_series
 from sensors.errors import InputError
 from sensors.layer import as_layer, band_units, grid_of
 from sensors.sar import despeckle, despeckle_file, estimate_looks, speckle_file, speckle_filters
-from sensors.series import as_series
 from tests.rasters import utm_grid, write_raster
 from tests.sensors import speckle_formulas as formulas
 
