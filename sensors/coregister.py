@@ -99,7 +99,7 @@ def measure_shift(
     match = matching.find_match(surfaces)
     down, right = match.offset
     east, north = round(-right * pixel, 3) + 0.0, round(down * pixel, 3) + 0.0
-    tolerance = max(pixel, _apparent_shift(reference, moving))
+    tolerance = max(pixel, _apparent_shift(reference, moving, pixel))
     lines_up = match.confidence >= matching.MIN_CONFIDENCE and math.hypot(east, north) < tolerance
     verdict = "lines up" if lines_up else match.doubt or "shifted"
     return Shift(east, north, match.confidence, verdict == "shifted", verdict, round(pixel, 4))
@@ -109,9 +109,10 @@ def native_resolution(footprints: list[Footprint]) -> float:
     return float(np.median([footprint.resolution for footprint in footprints]))
 
 
-def _apparent_shift(reference: Source, moving: Source) -> float:
+def _apparent_shift(reference: Source, moving: Source, pixel: float) -> float:
     sensors = {reference.sensor, moving.sensor}
-    usual = APPARENT_SHIFT if len(sensors) > 1 else 0.0
+    # Coarse pixels blur a shadow into what casts it.
+    usual = APPARENT_SHIFT + pixel / 2 if len(sensors) > 1 else 0.0
     return max(APPARENT_SHIFT_OF.get(sensor, usual) for sensor in sensors)
 
 

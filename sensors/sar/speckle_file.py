@@ -24,6 +24,8 @@ from sensors.gdal import check_written, open_raster, write_failure
 from sensors.sar.encoding import Encoding, has_mask, is_complex
 from sensors.sar.metadata import Metadata
 from sensors.sar.scales import from_power, parse_scale
+from sensors.sar.sentinel1 import is_sentinel1
+from sensors.sar.sicd import nitf_kind
 from sensors.sar.speckle_filters import Looks, SpeckleFilter, all_cores, histogram
 
 _STRIP_PIXELS = 2**23
@@ -50,6 +52,11 @@ def despeckle_file(
     """
     settings = SpeckleFilter.of(filter, size, looks, damping, coverage)
     given = None if scale is None else parse_scale(scale)
+    if nitf_kind(source) == "SICD" or is_sentinel1(source):
+        raise InputError(
+            f"{source} is a radar product; expected a raster of backscatter. Make it a `sar` "
+            "source with `despeckle` in a project, and run `geofuse stack`."
+        )
     if not is_remote(source) and not Path(source).is_file():
         raise InputError(f"{source}: found no file; expected one raster. Check the path.")
     if Path(out).is_dir():
@@ -58,9 +65,13 @@ def despeckle_file(
         check_output(out, inputs=[source, *raster.files], overwrite=overwrite)
         metadata = Metadata(raster)
         bands = metadata.backscatter_bands()
-        if len(bands) < (2 if settings.name == "quegan" else 1):
+        if not bands:
             raise InputError(
-                f"{source} has {len(bands)} bands of backscatter; {settings.name} needs one for "
+                f"{source} holds several datasets, not one raster. Save one with gdal_translate."
+            )
+        if settings.name == "quegan" and len(bands) < 2:
+            raise InputError(
+                f"{source} has 1 band of backscatter; quegan needs one for "
                 "each date. Join the dates with `gdalbuildvrt -separate`, or choose another filter."
             )
         encoding = Encoding.of(raster, bands, scale=given, nodata=nodata)

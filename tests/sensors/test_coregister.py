@@ -213,3 +213,10 @@ def test_traces_and_leaning_buildings_are_left_alone(data, task, sensor, path, r
     folder = data / "tasks" / task / "train"
     image, other = open_source("optical", folder / "image"), open_source(sensor, folder / path)
     assert not measure_shift(image, other, resolution=resolution).applied
+
+
+def test_shadows_do_not_move_the_simulated_town(tmp_path):
+    simulate_town(tmp_path, size=256, seed=1, sensors=["optical", "lidar"])
+    image = open_source("optical", tmp_path / "train/image")
+    lidar = open_source("lidar", tmp_path / "train/lidar")
+    assert measure_shift(image, lidar, resolution=2).verdict == "lines up"

@@ -307,3 +307,9 @@ def test_parts_of_products_are_explained(data):
     for path, cause in causes.items():
         with pytest.raises(InputError, match=cause):
             open_source("sar", data / path).footprints()
+
+
+@pytest.mark.parametrize("product", [ROME, "samples/sicd-sidd/six/sicd_50x50.nitf"])
+def test_a_product_is_not_filtered_as_a_raster(data, tmp_path, product):
+    with pytest.raises(InputError, match="is a radar product"):
+        despeckle_file(data / product, tmp_path / "out.tif", scale="db")
