@@ -1,13 +1,19 @@
 PYTHON ?= python3
+MAMBA ?= micromamba
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test test-conda lint
 
 demo: .venv/installed
 	$(BIN)/geofuse demo out/demo --overwrite
 
 test: .venv/installed
 	$(BIN)/pytest
+
+# The tests of PDAL and pyroSAR, which pip alone cannot install.
+test-conda: .conda/installed
+	$(MAMBA) run --prefix ./.conda python -c "import pdal, pyroSAR"
+	$(MAMBA) run --prefix ./.conda pytest -m conda
 
 lint: .venv/installed
 	$(BIN)/ruff check .
@@ -17,4 +23,8 @@ lint: .venv/installed
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@
+
+.conda/installed: environment.yml pyproject.toml
+	$(MAMBA) create --quiet --yes --prefix ./.conda --file environment.yml
 	touch $@

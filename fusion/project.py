@@ -55,7 +55,7 @@ class Training(Options):
     """The budget, counted in crops of 256 x 256 pixels."""
     seed: int = Field(0, ge=0)
     batch_size: int = Field(8, ge=2)
-    crop_size: int = Field(256, ge=64, multiple_of=32)
+    crop_size: int = Field(192, ge=64, multiple_of=32)
     learning_rate: float = Field(2e-3, gt=0)
 
 

@@ -37,7 +37,7 @@ def run(
     """
     project, timings = load_project(project), Timings()
     target = target_named(project.target, project.path)
-    names = [MODEL, PROBABILITY, f"{target.name}.gpkg", SCORES, REPORT]
+    names = [PROBABILITY, f"{target.name}.gpkg", SCORES, REPORT] + [MODEL] * bool(project.labels)
     with (
         tiling.chunked(chunk_size),
         result_folder(out, names, inputs=project.files, overwrite=overwrite) as work,

@@ -53,9 +53,11 @@ class Scene:
 
 def parse_crs(text: object) -> CRS:
     try:
-        return CRS(pyproj.CRS.from_user_input(text))
+        crs = pyproj.CRS.from_user_input(text)
     except pyproj.exceptions.CRSError:
         raise InputError(f"'{text}' is not a known CRS. Write it like EPSG:32633.") from None
+    # odc-geo cannot read the short form of a compound CRS, such as EPSG:2991+6360.
+    return CRS(crs.to_wkt() if crs.is_compound else crs)
 
 
 def reproject(outline: Geometry, crs: CRS) -> Geometry:

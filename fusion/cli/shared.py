@@ -25,7 +25,7 @@ def show(facts: Mapping[str, Any], as_json: bool = False) -> None:
         return
     for key, value in facts.items():
         text = f"{value:.4g}" if isinstance(value, float) else value
-        typer.echo(f"{key:<20}{text if isinstance(text, str) else json.dumps(text)}")
+        typer.echo(f"{key:<19} {text if isinstance(text, str) else json.dumps(text)}")
 
 
 def assignments(words: Sequence[str], form: str) -> list[tuple[str, str]]:

@@ -1,5 +1,7 @@
 """Encoders. Each returns features by stride, and lists their `channels` by stride."""
 
+from typing import Any
+
 import timm
 from torch import Tensor, nn
 
@@ -17,7 +19,7 @@ class TimmEncoder(nn.Module):
         # With a source prefix, timm would build whatever a hub or a folder holds.
         if ":" in name or not timm.is_model(name):
             raise InputError(f"timm has no model '{name}'. Use one such as resnet34.tv_in1k.")
-        stages = timm.create_model(name, features_only=True).feature_info.reduction()
+        stages = list(_channels(timm.create_model(name, features_only=True)))
         indices = [stages.index(stride) for stride in STRIDES if stride in stages]
         try:
             self.body = timm.create_model(
@@ -28,11 +30,14 @@ class TimmEncoder(nn.Module):
                 f"The weights of '{name}' could not be fetched ({error}). Connect to the "
                 "internet once, or write `model: {pretrained: false}`."
             ) from error
-        info = self.body.feature_info
-        self.channels: dict[int, int] = dict(zip(info.reduction(), info.channels(), strict=True))
+        self.channels = _channels(self.body)
 
     def forward(self, pixels: Tensor) -> dict[int, Tensor]:
         return dict(zip(self.channels, self.body(pixels), strict=True))
+
+
+def _channels(model: Any) -> dict[int, int]:
+    return dict(zip(model.feature_info.reduction(), model.feature_info.channels(), strict=True))
 
 
 class ThinEncoder(nn.Module):

@@ -90,8 +90,11 @@ def _layer_panel(name: str, layer: DataArray, window: Window) -> Panel:
 
 def _choose_bands(layer: DataArray, sensor: str) -> list[int]:
     names = [name.lower() for name in band_names(layer)]
-    if {"red", "green", "blue"} <= set(names):
-        return [names.index(colour) for colour in ("red", "green", "blue")]
+    for colours in (("red", "green", "blue"), ("b04", "b03", "b02")):
+        if set(colours) <= set(names):
+            return [names.index(colour) for colour in colours]
+    if "wavelength" in layer.coords and len(names) >= 3:
+        return [int(np.abs(layer["wavelength"].values - nm).argmin()) for nm in (640, 550, 460)]
     telling = [names.index(band) for band in _TELLING_BANDS.get(sensor, ()) if band in names]
     return telling[:1] or ([0, 1, 2] if len(names) >= 3 else [0])
 

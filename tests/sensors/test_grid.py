@@ -5,7 +5,7 @@ from affine import Affine
 from odc.geo.geobox import GeoBox
 
 from sensors.errors import InputError
-from sensors.grid import Footprint, find_scenes, is_metric, touching_groups
+from sensors.grid import Footprint, find_scenes, is_metric, parse_crs, touching_groups
 from tests.rasters import NORTH, WEST, utm_grid
 
 
@@ -43,3 +43,7 @@ def test_a_city_of_shapes_is_grouped_without_pairing_them_all():
     corners[1::2] += 1200
     groups = touching_groups(shapely.box(*corners.T, *(corners + 10).T), gap=500)
     assert [group.tolist() for group in groups] == [list(range(n, 50_000, 2)) for n in (0, 1)]
+
+
+def test_a_compound_crs_may_be_written_as_two_codes():
+    assert parse_crs("EPSG:2991+6360").proj.axis_info[2].unit_name == "US survey foot"
