@@ -9,6 +9,7 @@ import dask
 import numpy as np
 import xarray as xr
 from odc.geo.geobox import GeoBox
+from pydantic import Field
 
 from sensors import tiling
 from sensors.errors import InputError
@@ -32,6 +33,8 @@ class Input(Options):
     """The source's pixel size over the grid's: a coarser source enters at its own scale."""
     mean: list[float]
     spread: list[float]
+    processing: dict[str, str] = Field(default_factory=dict)
+    """How SAR was calibrated and filtered, as far as its files say."""
 
     def layer(self, stack: Stack, name: str, grid: GeoBox, fitted: Fitted) -> xr.DataArray:
         """The source's bands in the network's order, or an error if they are not the same."""
@@ -44,6 +47,13 @@ class Input(Options):
             raise self._mismatch(stack, name, layer)
         if band_units(layer) != self.units:
             raise self._mismatch(stack, name, layer)
+        for step, found_kind in _processing(layer).items():
+            if self.processing.get(step, found_kind) != found_kind:
+                raise InputError(
+                    f"{stack.sources[name].path[0]} has the {step} '{found_kind}', but the model's "
+                    f"source '{name}' was trained on '{self.processing[step]}'. Process it alike; "
+                    "flattening needs a `dem`."
+                )
         return layer
 
     def normalise(self, pixels: np.ndarray) -> np.ndarray:
@@ -96,11 +106,20 @@ def fit_input(stack: Stack, name: str, grids: Sequence[GeoBox], fitted: Fitted) 
         stride=stride,
         mean=mean,
         spread=spread,
+        processing=_processing(layers[0]),
     )
 
 
 def coarsen(grid: GeoBox, stride: int) -> GeoBox:
     return grid if stride == 1 else grid.zoom_out(stride)
+
+
+def _processing(layer: xr.DataArray) -> dict[str, str]:
+    """A file that states no calibration may have any, but one that states no filter has none."""
+    if layer.attrs["sensor"] != "sar":
+        return {}
+    calibration = {key: layer.attrs[key] for key in layer.attrs.keys() & {"calibration"}}
+    return calibration | {"speckle filter": layer.attrs.get("despeckle", "none")}
 
 
 def _compress(values: np.ndarray, unit: str) -> np.ndarray:

@@ -146,7 +146,7 @@ def is_cube(path: PathLike) -> bool:
     suffix = Path(path).suffix.lower()
     if suffix != ".nc":
         return suffix == ".zarr"
-    with _open(path) as dataset:
+    with open_dataset(path) as dataset:
         return "geofuse_cube" in dataset.attrs
 
 
@@ -154,7 +154,7 @@ def sensors_in(path: PathLike) -> dict[str, str]:
     """The sensor of each variable of a saved cube. Any other file has none."""
     if not is_cube(path):
         return {}
-    with _open(path) as cube:
+    with open_dataset(path) as cube:
         return _sensors(cube)
 
 
@@ -162,7 +162,7 @@ def read_acquisitions(
     path: PathLike, sensor: str, variable: str | None = None
 ) -> list[Acquisition]:
     """The dates of a saved cube's variable of this sensor: one without a time if it is undated."""
-    cube = _open(path)
+    cube = open_dataset(path)
     name = _find_variable(cube, path, sensor, variable)
     grid, attrs = grid_of(cube[name]), cube[name].attrs
     bands, units = (list(map(str, cube[f"{name}_{key}"].values)) for key in ("band", "units"))
@@ -220,7 +220,7 @@ def _read(raster: _SavedRaster, attrs: dict[str, Any], grid: GeoBox) -> xr.DataA
     return mosaic([raster], grid, raster.names, raster.units).assign_attrs(attrs)
 
 
-def _open(path: PathLike) -> xr.Dataset:
+def open_dataset(path: PathLike) -> xr.Dataset:
     engine = "zarr" if Path(path).suffix.lower() == ".zarr" else "netcdf4"
     try:
         return xr.open_dataset(

@@ -24,7 +24,8 @@ def gdal_settings() -> rasterio.Env:
 def open_raster(path: PathLike) -> Iterator[rasterio.DatasetReader]:
     """`rasterio.open`, with any failure to open or read as an InputError."""
     # Listing a server's folder is slow. Side files are then asked for by name.
-    listing = rasterio.Env(GDAL_DISABLE_READDIR_ON_OPEN=True) if is_remote(path) else nullcontext()
+    may_list = is_remote(path) and "empty_dir=yes" not in str(path)
+    listing = rasterio.Env(GDAL_DISABLE_READDIR_ON_OPEN=True) if may_list else nullcontext()
     try:
         with gdal_settings(), listing, rasterio.open(path) as raster:
             yield raster

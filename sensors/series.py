@@ -26,7 +26,6 @@ from sensors.acquisition import (
     overlay,
     probe,
 )
-from sensors.dates import time_in_name as time_in_name
 from sensors.errors import InputError
 from sensors.files import find_files
 from sensors.grid import LONLAT, Footprint, reproject, touching

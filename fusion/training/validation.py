@@ -51,6 +51,6 @@ def fit_threshold(
         "recall": true / positives,
     }
     # The top of the curve is flat and the sample small: leave 0.5 only for a real gain.
-    merit = uniform_filter1d(curves["iou"], 5) - 0.02 * (thresholds - 0.5) ** 2
+    merit = uniform_filter1d(curves["iou"], 5) - 0.1 * (thresholds - 0.5) ** 2
     best = float(thresholds[merit.argmax()])
     return best, {name: values.round(4).tolist() for name, values in curves.items()}

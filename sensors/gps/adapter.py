@@ -107,7 +107,7 @@ class Gps(Source, TraceFiles):
     def recognises(cls, path: str) -> bool:
         if path.lower().endswith(TIFF_SUFFIXES):
             return is_gps_raster(path)
-        if path.lower().endswith(VECTOR_SUFFIXES) or not Path(path).is_file():
+        if not path.lower().endswith((*TEXT_SUFFIXES, *PARQUET_SUFFIXES)) or Path(path).is_dir():
             return False
         return holds_fixes(path, cls(path=[path])) or path.lower().endswith(
             (".gpx", ".plt", ".nmea")

@@ -15,6 +15,7 @@ from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt
 
 from sensors import tiling
 from sensors.cube import CUBE_SUFFIXES
+from sensors.dates import time_in_name
 from sensors.errors import InputError
 from sensors.files import find_files
 from sensors.grid import Footprint
@@ -26,7 +27,6 @@ from sensors.hyperspectral.reader import MappedCube, side_for
 from sensors.hyperspectral.reduction import MAX_MISSING_SHARE, Method, adapt, fit_reduction
 from sensors.layer import as_layer
 from sensors.raster import mosaic
-from sensors.series import time_in_name
 from sensors.source import Fitted, Paths, Source
 
 MIN_BANDS = 20

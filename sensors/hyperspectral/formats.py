@@ -13,8 +13,7 @@ from odc.geo.geobox import GeoBox
 from rasterio.enums import MaskFlags
 from rasterio.windows import Window
 
-from sensors.cube import CUBE_SUFFIXES
-from sensors.cube import _open as open_dataset
+from sensors.cube import CUBE_SUFFIXES, open_dataset
 from sensors.errors import InputError
 from sensors.gdal import open_raster
 from sensors.grid import parse_crs
