@@ -26,7 +26,7 @@ from sensors.gps.outlines import outlines
 from sensors.gps.rasters import TIFF_SUFFIXES, is_gps_raster, open_gps_raster
 from sensors.gps.traces import Traces
 from sensors.grid import LONLAT, Footprint, centre_lonlat, parse_crs, reproject
-from sensors.raster import RasterFile, mosaic
+from sensors.raster import RASTER_SUFFIXES, RasterFile, mosaic
 from sensors.source import Source
 
 RESOLUTION = 2.0
@@ -107,7 +107,7 @@ class Gps(Source, TraceFiles):
     def recognises(cls, path: str) -> bool:
         if path.lower().endswith(TIFF_SUFFIXES):
             return is_gps_raster(path)
-        if not path.lower().endswith((*TEXT_SUFFIXES, *PARQUET_SUFFIXES)) or Path(path).is_dir():
+        if path.lower().endswith(VECTOR_SUFFIXES + RASTER_SUFFIXES) or not Path(path).is_file():
             return False
         return holds_fixes(path, cls(path=[path])) or path.lower().endswith(
             (".gpx", ".plt", ".nmea")
