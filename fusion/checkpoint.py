@@ -12,8 +12,9 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 
 from fusion.inputs import Input
-from fusion.models.network import FusionNetwork
-from fusion.project import Architecture
+from fusion.models.architecture import Architecture
+from fusion.models.base import Network
+from fusion.models.presets import build_network
 from fusion.reading import Reading
 from sensors.errors import InputError
 from sensors.files import PathLike, whole_or_nothing
@@ -36,7 +37,7 @@ class Card(Reading):
 @dataclass(frozen=True)
 class Model:
     card: Card
-    network: FusionNetwork
+    network: Network
     fitted: Mapping[str, Fitted]
     """Each source's fitted transforms."""
 
@@ -56,7 +57,7 @@ class Model:
             )
         card = parse_options(Card, described, str(path))
         offline = card.architecture.model_copy(update={"pretrained": False})
-        network = FusionNetwork(card.inputs, card.heads, offline)
+        network = build_network(card.inputs, card.heads, offline)
         try:
             network.load_state_dict(under("network.", tensors))
         except RuntimeError as error:

@@ -12,6 +12,8 @@ import yaml
 from odc.geo.geom import Geometry
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from fusion.models.architecture import Architecture
+from fusion.training.settings import Training
 from sensors.cube import CubeOptions
 from sensors.errors import InputError, suggest
 from sensors.files import PathLike
@@ -39,24 +41,6 @@ _AREA = _expect(_is_area, "a vector file, or [west, south, east, north] in degre
 _DATES = _expect(lambda days: days[0] <= days[1], "the first day before the last")
 SourceName = Annotated[str, AfterValidator(_NAME)]
 Area = Annotated[str | tuple[float, float, float, float], BeforeValidator(_AREA)]
-
-
-class Architecture(Options):
-    name: Literal["default"] = "default"
-    encoder: str | None = "resnet18.tv_in1k"
-    """Any convolutional timm model, for imagery. `null` gives every source a thin encoder."""
-    pretrained: bool = True
-    width: int = Field(32, ge=4, le=256, multiple_of=4)
-    """The decoder's channels at its finest scale."""
-
-
-class Training(Options):
-    crops: int = Field(8000, ge=1)
-    """The budget, counted in crops of 256 x 256 pixels."""
-    seed: int = Field(0, ge=0)
-    batch_size: int = Field(8, ge=2)
-    crop_size: int = Field(192, ge=64, multiple_of=32)
-    learning_rate: float = Field(2e-3, gt=0)
 
 
 class _TestSection(Options):

@@ -30,7 +30,7 @@ class TimmEncoder(nn.Module):
                 f"The weights of '{name}' could not be fetched ({error}). Connect to the "
                 "internet once, or write `model: {pretrained: false}`."
             ) from error
-        self.channels = _channels(self.body)
+        self.channels, self.pretrained = _channels(self.body), pretrained
 
     def forward(self, pixels: Tensor) -> dict[int, Tensor]:
         return dict(zip(self.channels, self.body(pixels), strict=True))

@@ -7,13 +7,14 @@ from torch import Tensor, nn
 from torch.nn.functional import max_pool2d, pixel_shuffle
 
 from fusion.inputs import Input
+from fusion.models.architecture import Architecture
+from fusion.models.base import Network
 from fusion.models.decoder import Decoder
 from fusion.models.encoders import STRIDES, ThinEncoder, TimmEncoder
 from fusion.models.gating import GatedFusion
-from fusion.project import Architecture
 
 
-class FusionNetwork(nn.Module):
+class FusionNetwork(Network):
     """Named, normalised sources `(n, band, y, x)`, NaN where missing, to logits `(n, head, y, x)`.
 
     Each source comes at its own stride. The full height and width are multiples of 16.

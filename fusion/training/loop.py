@@ -10,12 +10,11 @@ import torch
 
 from fusion.checkpoint import read_tensors, under, write_tensors
 from fusion.device import Device
-from fusion.models.encoders import TimmEncoder
-from fusion.models.network import FusionNetwork
-from fusion.project import Training
+from fusion.models.base import Network
 from fusion.training.cache import LABELS
 from fusion.training.losses import bce_dice
 from fusion.training.sampling import Crop
+from fusion.training.settings import Training
 from sensors.progress import progress, say
 
 SAVE_EVERY_SECONDS = 20.0
@@ -24,18 +23,16 @@ PRETRAINED_RATE = 0.3
 
 
 def optimise(
-    network: FusionNetwork,
+    network: Network,
     draw: Callable[[np.random.Generator], Crop],
     settings: Training,
     device: Device,
     state_path: Path,
-    *,
-    pretrained: bool,
 ) -> list[float]:
     """Train in place and return each step's loss."""
     steps = math.ceil(settings.crops * (256 / settings.crop_size) ** 2 / settings.batch_size)
     network.to(device.place, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
-    optimiser = _optimiser(network, settings.learning_rate, pretrained)
+    optimiser = _optimiser(network, settings.learning_rate)
     losses = _restore(network, optimiser, state_path) if state_path.exists() else []
     if losses:
         say(f"Resuming at step {len(losses)} of {steps}.")
@@ -68,9 +65,8 @@ def _schedule(done: float) -> float:
     return min(done / 0.05, 1.0, (1 - done) / 0.7)
 
 
-def _optimiser(network: FusionNetwork, rate: float, pretrained: bool) -> torch.optim.Optimizer:
-    borrowed = [e for e in network.encoders if pretrained and isinstance(e, TimmEncoder)]
-    slow = {weight: None for encoder in borrowed for weight in encoder.parameters()}
+def _optimiser(network: Network, rate: float) -> torch.optim.Optimizer:
+    slow = dict.fromkeys(network.pretrained_parameters())
     groups = [
         {"params": [weight for weight in network.parameters() if weight not in slow], "peak": rate},
         {"params": list(slow), "peak": rate * PRETRAINED_RATE},
@@ -79,7 +75,7 @@ def _optimiser(network: FusionNetwork, rate: float, pretrained: bool) -> torch.o
 
 
 def _save(
-    network: FusionNetwork, optimiser: torch.optim.Optimizer, losses: list[float], path: Path
+    network: Network, optimiser: torch.optim.Optimizer, losses: list[float], path: Path
 ) -> None:
     tensors = {f"network.{key}": value for key, value in network.state_dict().items()}
     for name, weight in network.named_parameters():
@@ -87,7 +83,7 @@ def _save(
     write_tensors(path, tensors, {"losses": losses})
 
 
-def _restore(network: FusionNetwork, optimiser: torch.optim.Optimizer, path: Path) -> list[float]:
+def _restore(network: Network, optimiser: torch.optim.Optimizer, path: Path) -> list[float]:
     tensors, facts = read_tensors(path)
     network.load_state_dict(under("network.", tensors))
     for name, weight in network.named_parameters():

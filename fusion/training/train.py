@@ -10,7 +10,7 @@ import torch
 from fusion.checkpoint import Card, Model
 from fusion.device import Device
 from fusion.inference import Predictor
-from fusion.models.network import FusionNetwork
+from fusion.models.presets import build_network
 from fusion.project import Project, load_project
 from fusion.results import MODEL, Timings, result_folder
 from fusion.targets import Target, target_named
@@ -49,7 +49,7 @@ def fit_model(
     settings = project.training
     with timings.step("Train"):
         torch.manual_seed(settings.seed)
-        network = FusionNetwork(ground.inputs, target.heads, project.model)
+        network = build_network(ground.inputs, target.heads, project.model)
         cells = ground.split.training_cells
         sampler = CropSampler(ground.scenes, ground.counts, cells, settings.crop_size)
         say(f"Training on {settings.crops:,} crops, on {device}.")
@@ -59,7 +59,6 @@ def fit_model(
             settings,
             device,
             keep / f"training-{_fingerprint(project)}.safetensors",
-            pretrained=project.model.pretrained,
         )
     card = Card(
         target=target.name,

@@ -3,8 +3,8 @@ import torch
 
 from fusion.inference import _for_inference
 from fusion.inputs import Input
+from fusion.models.architecture import Architecture
 from fusion.models.network import FusionNetwork
-from fusion.project import Architecture
 from fusion.training.augment import mirror
 from fusion.training.losses import bce_dice
 
