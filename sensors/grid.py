@@ -2,8 +2,10 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any, TypeVar
 
 import numpy as np
 import pyproj
@@ -21,6 +23,8 @@ LONLAT = CRS("EPSG:4326")
 MAX_SCALE_ERROR = 0.01
 MAX_SCENE_PIXELS = 10**11
 _ELLIPSOID = pyproj.Geod(ellps="WGS84")
+_FEW = 32
+Thing = TypeVar("Thing")
 
 
 @dataclass(frozen=True)
@@ -158,9 +162,37 @@ def grid_over(outline: Geometry, resolution: float, *, like: GeoBox | None = Non
 
 def touching(outlines: Sequence[Geometry], grid: GeoBox) -> list[int]:
     """The indices of the outlines, in any CRS, that overlap a grid."""
-    extent = grid.extent.geom
-    shapes = (reproject(outline, grid.crs).geom for outline in outlines)
-    return [i for i, shape in enumerate(shapes) if shape.intersection(extent).area > 0]
+    return overlapping(outlines, lambda outline: outline, grid.extent)
+
+
+def overlapping(
+    things: Sequence[Thing], outline_of: Callable[[Thing], Geometry], ground: Geometry
+) -> list[int]:
+    """The indices of the things whose outlines, in any CRS, overlap some ground.
+
+    A long sequence is indexed when first seen, so it must not change afterwards.
+    """
+    search = _Search(id(things), ground.crs, things, outline_of)
+    tree = _tree(search) if len(things) > _FEW else _tree.__wrapped__(search)
+    near = np.sort(tree.query(ground.geom))
+    shared = shapely.area(shapely.intersection(tree.geometries[near], ground.geom))
+    return near[shared > 0].tolist()
+
+
+@dataclass(frozen=True)
+class _Search:
+    """Equal for the very same sequence, whose id stays its own while this holds on to it."""
+
+    identity: int
+    crs: CRS
+    things: Sequence[Any] = field(compare=False)
+    outline_of: Callable[[Any], Geometry] = field(compare=False)
+
+
+@lru_cache(maxsize=16)
+def _tree(search: _Search) -> shapely.STRtree:
+    outlines = map(search.outline_of, search.things)
+    return shapely.STRtree([reproject(outline, search.crs).geom for outline in outlines])
 
 
 def touching_groups(shapes: np.ndarray, gap: float) -> list[np.ndarray]:

@@ -18,7 +18,7 @@ from sensors import tiling
 from sensors.errors import InputError
 from sensors.files import PathLike, is_remote
 from sensors.gdal import open_raster
-from sensors.grid import Footprint, parse_crs, touching
+from sensors.grid import Footprint, overlapping, parse_crs
 
 RASTER_SUFFIXES = (".tif", ".tiff", ".jp2", ".png", ".jpg", ".jpeg", ".vrt", ".img", ".ntf", ".nc")
 WARP_BLOCK = 512
@@ -187,18 +187,22 @@ def mosaic(
     categorical: bool = False,
 ) -> xr.DataArray:
     """Files with the same bands as one lazy layer. Where they overlap, the first valid one wins."""
-    near = [files[index] for index in touching([file.grid.extent for file in files], grid)]
+    near = _near(files, grid)
     lines_up = all(_pixel_offset(file.grid, grid) is not None for file in near)
     read = partial(_read_mosaic, near, len(bands), categorical)
     return tiling.generate(read, grid, bands, units, block=1 if lines_up else WARP_BLOCK)
 
 
+def _near(files: Sequence[RasterFile], grid: GeoBox) -> list[RasterFile]:
+    return [files[i] for i in overlapping(files, lambda file: file.grid.extent, grid.extent)]
+
+
 def _read_mosaic(
     files: Sequence[RasterFile], count: int, categorical: bool, window: GeoBox
 ) -> np.ndarray:
-    indices = touching([file.grid.extent for file in files], window)
-    parts = (files[index].read(window, categorical=categorical) for index in indices)
-    pixels = next(parts) if indices else _blank(count, window)
+    near = _near(files, window)
+    parts = (file.read(window, categorical=categorical) for file in near)
+    pixels = next(parts) if near else _blank(count, window)
     for part in parts:
         np.copyto(pixels, part, where=np.isnan(pixels))
     return pixels

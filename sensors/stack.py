@@ -12,7 +12,7 @@ from odc.geo.geom import Geometry
 from sensors.coregister import Shift, measure_shift, native_resolution
 from sensors.cube import is_cube
 from sensors.errors import InputError
-from sensors.grid import Footprint, Scene, centre_lonlat, find_scenes, reproject
+from sensors.grid import Footprint, Scene, centre_lonlat, find_scenes, overlapping
 from sensors.source import Fitted, Source
 
 
@@ -94,11 +94,7 @@ def stack_sources(
 
 
 def overlaps(footprints: Sequence[Footprint], ground: Sequence[Geometry]) -> bool:
-    return any(
-        reproject(footprint.outline, outline.crs).geom.intersection(outline.geom).area > 0
-        for outline in ground
-        for footprint in footprints
-    )
+    return any(overlapping(footprints, lambda each: each.outline, outline) for outline in ground)
 
 
 def whereabouts(outline: Geometry) -> str:
