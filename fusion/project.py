@@ -1,8 +1,8 @@
 """The project file."""
 
 import re
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from datetime import date
 from functools import cached_property
 from pathlib import Path
@@ -12,6 +12,7 @@ import yaml
 from odc.geo.geom import Geometry
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from fusion.datasets import open_dataset
 from fusion.models.architecture import Architecture
 from fusion.training.settings import Training
 from sensors.cube import CubeOptions
@@ -53,6 +54,8 @@ class _TestSection(Options):
 
 
 class _ProjectFile(Options):
+    dataset: None = None
+    """A benchmark's folder, which is replaced by the keys that it stands for."""
     target: Literal["roads", "buildings"] | None = None
     area: Area | None = None
     dates: Annotated[tuple[date, date], AfterValidator(_DATES)] | None = None
@@ -66,6 +69,17 @@ class _ProjectFile(Options):
         Architecture, BeforeValidator(lambda v: {"name": v} if isinstance(v, str) else v)
     ] = Architecture()
     training: Training = Training()
+
+
+class _Labels(Labels):
+    """A project asks for the footprints once a scene, and there may be thousands of both."""
+
+    def footprints(self) -> list[Footprint]:
+        return self._footprints
+
+    @cached_property
+    def _footprints(self) -> list[Footprint]:
+        return super().footprints()
 
 
 @dataclass(frozen=True)
@@ -101,7 +115,8 @@ class Project:
     training: Training
     coregister: bool
     cube: CubeOptions
-    area_files: tuple[str, ...] = ()
+    other_files: tuple[str, ...] = ()
+    """Areas, and a dataset's pictures."""
 
     @cached_property
     def stack(self) -> Stack:
@@ -123,6 +138,16 @@ class Project:
         )
 
     @property
+    def title(self) -> str:
+        return (self.path if self.path.is_dir() else self.path.parent).name
+
+    def varied(self, model: Architecture, training: Training) -> "Project":
+        """The same ground, not stacked again, for another model or training."""
+        other = replace(self, model=model, training=training)
+        vars(other).update(stack=self.stack, test_stack=self.test_stack)
+        return other
+
+    @property
     def inputs(self) -> list[Source | Labels]:
         truths = (self.labels, self.test.labels, self.test.vectors)
         return [*self.sources.values(), *self.test.sources.values(), *filter(None, truths)]
@@ -130,7 +155,7 @@ class Project:
     @property
     def files(self) -> list[str]:
         """Every file that is read, starting with the project file."""
-        files = [str(self.path), *self.area_files]
+        files = [str(self.path), *self.other_files]
         for entry in self.inputs:
             files += entry.files + (entry.area_files if isinstance(entry, Labels) else [])
         return files
@@ -151,18 +176,15 @@ class _Loader(yaml.SafeLoader):
 
 
 def load_project(project: PathLike | Project) -> Project:
-    """Read and check a project file. No pixel is read."""
+    """Read and check a project file, or the folder of a known dataset. No pixel is read."""
     if isinstance(project, Project):
         return project
     path = Path(project).absolute()
-    try:
-        typed = yaml.load(path.read_bytes(), _Loader)
-    except (OSError, yaml.YAMLError, ValueError) as error:
-        raise InputError(f"{project} cannot be read as a YAML project file: {error}") from error
-    if not isinstance(typed, dict):
-        raise InputError(f"{project} holds no keys; expected a project file, with `sources`.")
-    # A section whose lines are all commented out is one that was left out.
-    typed = {k: v for k, v in typed.items() if v is not None or k not in _ProjectFile.model_fields}
+    typed = {"dataset": str(path)} if path.is_dir() else _read_keys(project)
+    pictures: Sequence[Path] = ()
+    if (folder := typed.pop("dataset", None)) is not None:
+        dataset = open_dataset(path.parent / Path(str(folder)).expanduser())
+        typed, pictures = _merged(dataset.keys, typed), dataset.files
     file = parse_options(_ProjectFile, typed, str(project))
 
     def source(key: str, options: Mapping[str, Any], within: Geometry | None) -> Source:
@@ -177,7 +199,7 @@ def load_project(project: PathLike | Project) -> Project:
     def labels(key: str, entry: object) -> Labels | None:
         if entry is None:
             return None
-        return parse_options(Labels, _as_options(entry), f"{project}, {key}", path.parent)
+        return parse_options(_Labels, _as_options(entry), f"{project}, {key}", path.parent)
 
     def truth(key: str, entry: object, *shared: str) -> Labels | None:
         """Test labels, drawn like the training labels. A bare path shares more of their options."""
@@ -227,10 +249,29 @@ def load_project(project: PathLike | Project) -> Project:
         training=file.training,
         coregister=file.coregister,
         cube=file.cube,
-        area_files=tuple(
-            str(path.parent / each) for each in (file.area, file.test.area) if isinstance(each, str)
+        other_files=tuple(
+            str(path.parent / each)
+            for each in (file.area, file.test.area, *pictures)
+            if isinstance(each, str | Path)
         ),
     )
+
+
+def _read_keys(path: PathLike) -> dict[str, Any]:
+    try:
+        typed = yaml.load(Path(path).read_bytes(), _Loader)
+    except (OSError, yaml.YAMLError, ValueError) as error:
+        raise InputError(f"{path} cannot be read as a YAML project file: {error}") from error
+    if not isinstance(typed, dict):
+        raise InputError(f"{path} holds no keys; expected a project file, with `sources`.")
+    # A section whose lines are all commented out is one that was left out.
+    return {k: v for k, v in typed.items() if v is not None or k not in _ProjectFile.model_fields}
+
+
+def _merged(usual: Any, own: Any) -> Any:
+    if not (isinstance(usual, dict) and isinstance(own, dict)):
+        return own
+    return usual | {key: _merged(usual.get(key), value) for key, value in own.items()}
 
 
 def _as_options(entry: object) -> dict[str, Any]:
