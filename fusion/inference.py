@@ -2,8 +2,9 @@
 
 import copy
 import threading
-from collections.abc import Mapping, Sequence
-from itertools import pairwise
+from collections.abc import Callable, Mapping, Sequence
+from functools import reduce
+from itertools import pairwise, product
 
 import numpy as np
 import torch
@@ -15,6 +16,7 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from fusion.checkpoint import Model
 from fusion.device import Device
+from fusion.training.augment import mirror
 from sensors.blending import Tiles, blend_tiles
 from sensors.grid import Scene
 from sensors.labels import inside
@@ -24,13 +26,19 @@ TILE, MARGIN = 1024, 64
 GPU_BATCH = 4
 _ONE_AT_A_TIME = threading.Lock()
 """torch spreads one tile over all cores, while dask's other threads read and write."""
+_OUTLINE = "@outline"
+Tile = Mapping[str, np.ndarray]
+"""The pixels of the sources that are given, by name, and last those of the scene's outline."""
 
 
 class Predictor:
-    """A model made ready for inference on one device."""
+    """A model made ready for inference on one device.
 
-    def __init__(self, model: Model, device: Device) -> None:
-        self.model, self.device = model, device
+    With `flips`, it answers with its mean over the eight symmetries of the square.
+    """
+
+    def __init__(self, model: Model, device: Device, *, flips: bool = False) -> None:
+        self.model, self.device, self.flips = model, device, flips
         self.network = _for_inference(copy.deepcopy(model.network).eval()).to(  # type: ignore[call-overload]
             device.place, device.dtype, memory_format=torch.channels_last
         )
@@ -39,27 +47,63 @@ class Predictor:
         """A batch of normalised sources to probabilities `(n, head, y, x)`."""
         with _ONE_AT_A_TIME, torch.inference_mode():
             batch = {n: x.to(self.device.place, self.device.dtype) for n, x in sources.items()}
-            return self.network(batch).float().sigmoid_().cpu().numpy()
+            if not self.flips:
+                return self.network(batch).float().sigmoid_().cpu().numpy()
+            answers = (self._mirrored(batch, *way) for way in product((False, True), repeat=3))
+            return reduce(torch.add, answers).div_(8).cpu().numpy()
 
     def layer(self, stack: Stack, scene: Scene) -> xr.DataArray:
         """The lazy probabilities of a scene, NaN where no source sees it."""
-        card, tiles = self.model.card, Tiles(scene.grid, TILE, MARGIN)
-        names = [name for name in card.inputs if name in stack.sources]
-        layers = [
-            card.inputs[name].layer(stack, name, tiles.cover, self.model.fitted[name])
-            for name in names
-        ]
+        return self._blend(stack, scene, self._predict_tiles, self.model.card.heads)
+
+    def without(self, stack: Stack, scene: Scene, absent: Sequence[str | None]) -> xr.DataArray:
+        """The first head, with a band for each source left out. The files are read once."""
+
+        def predict(tiles: Sequence[Tile]) -> list[np.ndarray]:
+            answers = [
+                [p[0].copy() for p in self._predict_tiles([_less(tile, name) for tile in tiles])]
+                for name in absent
+            ]
+            return [np.stack(bands) for bands in zip(*answers, strict=True)]
+
+        return self._blend(stack, scene, predict, [f"without {name}" for name in absent])
+
+    def _mirrored(
+        self, batch: Mapping[str, torch.Tensor], left_right: bool, up_down: bool, diagonal: bool
+    ) -> torch.Tensor:
+        inputs, way = self.model.card.inputs, (left_right, up_down, diagonal)
+        turned = {
+            name: torch.stack([mirror(pixels, inputs[name].bands, *way) for pixels in source])
+            for name, source in batch.items()
+        }
+        # Past a transposition, the same axis of the ground is the other one of the array.
+        back = (up_down, left_right, diagonal) if diagonal else way
+        answers = self.network(turned).float().sigmoid_()
+        return torch.stack([mirror(answer, self.model.card.heads, *back) for answer in answers])
+
+    def _blend(
+        self,
+        stack: Stack,
+        scene: Scene,
+        predict: Callable[[Sequence[Tile]], list[np.ndarray]],
+        bands: Sequence[str],
+    ) -> xr.DataArray:
+        tiles = Tiles(scene.grid, TILE, MARGIN)
+        layers = {
+            name: source.layer(stack, name, tiles.cover, self.model.fitted[name])
+            for name, source in self.model.card.inputs.items()
+            if name in stack.sources
+        } | {_OUTLINE: inside(scene.outline, tiles.cover)}
+        names = list(layers)
 
         def kernel(pieces: Sequence[Sequence[np.ndarray]]) -> list[np.ndarray]:
-            return self._predict_tiles(names, pieces)
+            return predict([dict(zip(names, piece, strict=True)) for piece in pieces])
 
-        return blend_tiles(kernel, [*layers, inside(scene.outline, tiles.cover)], tiles, card.heads)
+        return blend_tiles(kernel, list(layers.values()), tiles, bands)
 
-    def _predict_tiles(
-        self, names: Sequence[str], tiles: Sequence[Sequence[np.ndarray]]
-    ) -> list[np.ndarray]:
+    def _predict_tiles(self, tiles: Sequence[Tile]) -> list[np.ndarray]:
         inputs = self.model.card.inputs
-        seen = [_seen(*tile) for tile in tiles]
+        seen = [_seen(*tile.values()) for tile in tiles]
         height, width = seen[0].shape
         results = [
             np.full((len(self.model.card.heads), height, width), np.nan, "f4") for _ in tiles
@@ -69,8 +113,8 @@ class Predictor:
         for batch in (busy[start : start + size] for start in range(0, len(busy), size)):
             sources = {}
             for name, source in inputs.items():
-                if name in names:
-                    pixels = [source.normalise(tiles[index][names.index(name)]) for index in batch]
+                if name in tiles[0]:
+                    pixels = [source.normalise(tiles[index][name]) for index in batch]
                     sources[name] = torch.from_numpy(np.stack(pixels))
                 else:
                     shape = (len(source.bands), height // source.stride, width // source.stride)
@@ -78,6 +122,10 @@ class Predictor:
             for index, probability in zip(batch, self(sources), strict=True):
                 np.copyto(results[index], probability, where=seen[index])
         return results
+
+
+def _less(tile: Tile, absent: str | None) -> Tile:
+    return {name: pixels for name, pixels in tile.items() if name != absent}
 
 
 def _seen(*pixels: np.ndarray) -> np.ndarray:

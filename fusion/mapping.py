@@ -2,24 +2,20 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import geopandas as gpd
 import numpy as np
-import shapely
 import xarray as xr
-from odc.geo import CRS
-from odc.geo.geom import Geometry
 
-from fusion.metrics import score_pixels
-from fusion.project import TestSet
+from fusion.absence import Without, reliance, score_absences
 from fusion.reading import Reading
 from fusion.report import Curve, Report, Result, SceneView, write_report
 from fusion.results import Timings
 from fusion.targets import target_named
-from sensors.grid import reproject
-from sensors.labels import Labels, labelled_area, masked
+from fusion.truth import Truth
 from sensors.stack import Stack
 
 
@@ -30,8 +26,9 @@ class Map:
     probabilities: Sequence[xr.DataArray]
     vectors: gpd.GeoDataFrame
     scores: Mapping[str, Any] = field(default_factory=dict)
-    truths: Sequence[xr.DataArray] | None = None
-    true_vectors: gpd.GeoDataFrame | None = None
+    truth: Truth | None = None
+    without: Without | None = None
+    """Only a model of several sources has this."""
 
     @classmethod
     def extract(
@@ -43,26 +40,22 @@ class Map:
         target.write(vectors, folder / f"{target.name}.gpkg")
         return cls(reading, stack, probabilities, vectors)
 
-    def scored(self, test: TestSet, truth: Labels, area: Sequence[Geometry]) -> "Map":
-        """With scores on the ground that is mapped, labelled and, if there is any, in `area`."""
-        target, crs = target_named(self.reading.target, "The model"), self.stack.scenes[0].grid.crs
-        grids = [scene.grid for scene in self.stack.scenes]
-        on_scenes = [truth.layer(grid) for grid in grids]
-        own = on_scenes if truth.is_vector else truth.native_layers()
-        ground = _union([scene.outline for scene in self.stack.scenes], crs)
-        ground = ground & _union(area, crs) if area else ground
-        surfaces = [probability[:1] for probability in self.probabilities]
-        scores = score_pixels(surfaces, own, threshold=self.reading.threshold, area=ground)
+    def scored(self, truth: Truth) -> "Map":
+        scores = truth.score(self.probabilities, self.vectors, self.reading.threshold)
+        return replace(self, scores=scores, truth=truth)
 
-        true_vectors = target.true_vectors(test.vectors or truth, grids)
-        labelled = _union([ground & labelled_area(own, crs)], crs)
-        scores |= target.score(true_vectors, self.vectors, labelled, test)
-        truths = [masked(layer, ground) for layer in on_scenes]
-        return replace(self, scores=scores, truths=truths, true_vectors=true_vectors)
+    def with_absences(self, without: Without) -> "Map":
+        """A scored map, with its scores without each source."""
+        assert self.truth is not None
+        names, threshold = list(self.stack.sources), self.reading.threshold
+        scores = score_absences(without, names, self.truth, self.probabilities, threshold)
+        return replace(self, scores={**self.scores, **scores}, without=without)
 
     def as_result(self) -> Result:
         stack, reading = self.stack, self.reading
-        truths: Sequence[xr.DataArray | None] = self.truths or [None] * len(stack.scenes)
+        truths: Sequence[xr.DataArray | None] = (
+            self.truth.layers if self.truth else [None] * len(stack.scenes)
+        )
         scenes = [
             SceneView(
                 scene.name, {n: stack.layer(n, scene.grid) for n in stack.sources}, p[:1], truth
@@ -74,10 +67,11 @@ class Map:
             reading.target,
             scenes,
             self.vectors,
-            self.true_vectors,
+            self.truth.vectors if self.truth else None,
             reading.threshold,
             self.scores,
             curves,
+            partial(reliance, self.without, list(stack.sources)) if self.without else None,
         )
 
 
@@ -103,9 +97,3 @@ def _curves(training: Mapping[str, Any]) -> dict[str, Curve]:
         "Training loss": Curve("crops", crops, {"loss": loss}),
         "Validation": Curve("threshold", validation.pop("threshold"), validation),
     }
-
-
-def _union(outlines: Sequence[Geometry], crs: CRS) -> Geometry:
-    """The outlines' area as one, without the stray lines that an intersection may leave."""
-    parts = shapely.get_parts([reproject(outline, crs).geom for outline in outlines])
-    return Geometry(shapely.union_all(parts[shapely.area(parts) > 0]), crs)

@@ -9,6 +9,7 @@ from odc.geo.geom import Geometry
 
 from fusion.checkpoint import Card, Model
 from fusion.device import Device
+from fusion.ensemble import joint_card, mean_layer
 from fusion.inference import Predictor
 from fusion.results import PROBABILITY, REPORT, SCORES, Timings, result_folder
 from sensors import tiling
@@ -25,6 +26,8 @@ def predict(
     *,
     area: PathLike | None = None,
     probability_only: bool = False,
+    flips: bool = False,
+    ensemble: Sequence[PathLike] = (),
     chunk_size: int | None = None,
     device: str | None = None,
     overwrite: bool = False,
@@ -32,37 +35,44 @@ def predict(
     """Write a model's probabilities, vectors and report for new files.
 
     Each source is a path, or adapter options that include `path`. Any but one may be left out.
+    `flips` averages over the eight symmetries of the square, and `ensemble` over further models.
     """
-    loaded, timings = Model.load(model), Timings()
-    opened = {name: _open_input(loaded.card, name, entry) for name, entry in sources.items()}
-    if not opened:
-        raise InputError(f"No source was given. {model} takes {', '.join(loaded.card.inputs)}.")
-    inputs = [model, *(file for source in opened.values() for file in source.files)]
+    paths, timings = [model, *ensemble], Timings()
+    models = [Model.load(path) for path in paths]
+    card = joint_card(paths, [each.card for each in models])
+    opened = {name: _open_input(card, name, entry) for name, entry in sources.items()}
+    for path, each in zip(paths, models, strict=True):
+        if not opened.keys() & each.card.inputs.keys():
+            takes = ", ".join(each.card.inputs)
+            raise InputError(f"No source was given for {path}, which takes {takes}.")
+    inputs = [*paths, *(file for source in opened.values() for file in source.files)]
     inputs += [area] if area else []
-    names = [PROBABILITY, f"{loaded.card.target}.gpkg", SCORES, REPORT]  # Old scores would mislead.
+    names = [PROBABILITY, f"{card.target}.gpkg", SCORES, REPORT]  # Old scores would mislead.
     with (
         tiling.chunked(chunk_size),
         result_folder(out, names, inputs=inputs, overwrite=overwrite) as work,
     ):
         with timings.step("Stack"):
             # In the model's order, so that the order of the arguments cannot change the grid.
-            ordered = {name: opened[name] for name in loaded.card.inputs if name in opened}
+            ordered = {name: opened[name] for name in card.inputs if name in opened}
             stack = stack_sources(
                 ordered,
-                resolution=loaded.card.resolution,
+                resolution=card.resolution,
                 area=_outline(area),
-                coregister=loaded.card.coregister,
+                coregister=card.coregister,
             )
         with timings.step("Predict"):
-            predictor = Predictor(loaded, Device.choose(device))
-            probabilities = loaded.card.write(partial(predictor.layer, stack), stack, work)
+            predictors = [Predictor(each, Device.choose(device), flips=flips) for each in models]
+            probability = partial(mean_layer, predictors, card.heads, stack)
+            probabilities = card.write(probability, stack, work)
         if not probability_only:
             from fusion.mapping import Map, write_map_report
 
             with timings.step("Vectorise"):
-                result = Map.extract(loaded.card, stack, probabilities, work)
-            absent = [name for name in loaded.card.inputs if name not in opened]
+                result = Map.extract(card, stack, probabilities, work)
+            absent = [name for name in card.inputs if name not in opened]
             notes = [f"Predicted without the source '{name}'." for name in absent]
+            notes += [f"Averaged with {path}." for path in ensemble]
             write_map_report([result], work / REPORT, Path(model).name, timings, notes)
     return Path(out)
 

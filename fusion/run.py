@@ -3,23 +3,30 @@
 import json
 import shutil
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from odc.geo.geom import Geometry
 
+from fusion.absence import Without
 from fusion.mapping import Map, write_map_report
 from fusion.project import Project, labelled_scenes, load_project
 from fusion.reading import Reading, SceneProbability
 from fusion.results import MODEL, PROBABILITY, REPORT, SCORES, Timings, result_folder
 from fusion.targets import target_named
+from fusion.truth import Truth
 from sensors import tiling
 from sensors.errors import InputError
 from sensors.files import PathLike
 from sensors.labels import masked
 from sensors.progress import say
 from sensors.stack import Stack, whereabouts
+
+if TYPE_CHECKING:
+    from fusion.inference import Predictor
+    from fusion.training.ground import Ground
 
 
 def run(
@@ -43,51 +50,84 @@ def run(
         result_folder(out, names, inputs=project.files, overwrite=overwrite) as work,
     ):
         mapped = map_project(project, work, device, timings)
-        write_map_report([mapped], work / REPORT, project.path.parent.name, timings, notes)
+        write_map_report([mapped], work / REPORT, project.title, timings, notes)
     return dict(mapped.scores)
+
+
+@dataclass(frozen=True)
+class Mapper:
+    """What a model, or a method that needs none, brings to a map."""
+
+    reading: Reading
+    stack: Stack
+    probability: SceneProbability
+    without: Without | None = None
+
+    @classmethod
+    def of(cls, predictor: "Predictor", stack: Stack) -> "Mapper":
+        card = predictor.model.card
+        stack = replace(stack, sources={name: stack.sources[name] for name in card.inputs})
+        without = partial(predictor.without, stack) if len(card.inputs) > 1 else None
+        return cls(card, stack, partial(predictor.layer, stack), without)
+
+    def map(self, truth: Truth | None, work: Path, timings: Timings) -> Map:
+        """Write the probabilities, the vectors and the scores into `work`."""
+        with timings.step("Predict"):
+            probabilities = self.reading.write(self.probability, self.stack, work)
+        with timings.step("Vectorise"):
+            mapped = Map.extract(self.reading, self.stack, probabilities, work)
+        if truth is None:
+            return mapped
+        with timings.step("Score"):
+            mapped = mapped.scored(truth)
+        if self.without:
+            with timings.step("Score without each source"):
+                mapped = mapped.with_absences(self.without)
+        (work / SCORES).write_text(json.dumps(mapped.scores, indent=2) + "\n")
+        return mapped
 
 
 def map_project(project: Project, work: Path, device: str | None, timings: Timings) -> Map:
     """Write all results but the report into `work`."""
-    target, test = target_named(project.target, project.path), project.test
+    target = target_named(project.target, project.path)
     with timings.step("Stack"):
         stack = project.test_stack
-        _check_test_set(project, stack)
+        check_test_set(project, stack)
     held_out: list[Geometry] = []
     if project.labels is None:
-        reading, probability = Reading(target=target.name), _evidence(project, stack)
+        mapper = Mapper(Reading(target=target.name), stack, _evidence(project, stack))
     else:
-        reading, probability, held_out = _train(project, work, device, timings)
-    with timings.step("Predict"):
-        probabilities = reading.write(probability, stack, work)
-    with timings.step("Vectorise"):
-        mapped = Map.extract(reading, stack, probabilities, work)
-    if truth := test.truth or project.labels:
-        with timings.step("Score"):
-            mapped = mapped.scored(test, truth, held_out if test.area is None else [test.area])
-        (work / SCORES).write_text(json.dumps(mapped.scores, indent=2) + "\n")
-    return mapped
+        mapper, held_out = _train(project, work, device, timings)
+    with timings.step("Read the truth"):
+        truth = Truth.of(project, held_out)
+    return mapper.map(truth, work, timings)
+
+
+def cache_ground(project: Project, folder: Path) -> "Ground":
+    from fusion.training.ground import prepare_ground
+
+    target, stack = target_named(project.target, project.path), project.test_stack
+    ground = prepare_ground(project, target, project.stack, folder)
+    for name in stack.sources:  # Test files with other bands should fail now, not in an hour.
+        ground.inputs[name].layer(stack, name, stack.scenes[0].grid, ground.fitted[name])
+    return ground
 
 
 def _train(
     project: Project, work: Path, device: str | None, timings: Timings
-) -> tuple[Reading, SceneProbability, list[Geometry]]:
+) -> tuple[Mapper, list[Geometry]]:
     """Train and save a model. Also returns the blocks held out for the test, if any."""
     from fusion.device import Device
     from fusion.inference import Predictor
-    from fusion.training.ground import prepare_ground
     from fusion.training.train import fit_model
 
-    target, stack = target_named(project.target, project.path), project.test_stack
-    chosen = Device.choose(device)
+    target, chosen = target_named(project.target, project.path), Device.choose(device)
     with timings.step("Cache"):
-        ground = prepare_ground(project, target, project.stack, work / "cache")
-    for name in stack.sources:  # Test files with other bands should fail now, not in an hour.
-        ground.inputs[name].layer(stack, name, stack.scenes[0].grid, ground.fitted[name])
+        ground = cache_ground(project, work / "cache")
     model = fit_model(project, target, ground, chosen, work.parent, timings)
     model.save(work / MODEL)
     shutil.rmtree(work / "cache")
-    return model.card, partial(Predictor(model, chosen).layer, stack), ground.test_blocks
+    return Mapper.of(Predictor(model, chosen), project.test_stack), ground.test_blocks
 
 
 def _evidence(project: Project, stack: Stack) -> SceneProbability:
@@ -102,7 +142,7 @@ def _evidence(project: Project, stack: Stack) -> SceneProbability:
     )
 
 
-def _check_test_set(project: Project, stack: Stack) -> None:
+def check_test_set(project: Project, stack: Stack) -> None:
     test = project.test
     if test.sources and test.truth is None:
         raise InputError(

@@ -1,10 +1,12 @@
 """What a report is made from."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from geopandas import GeoDataFrame
+from odc.geo.geobox import GeoBox
 from xarray import DataArray
 
 
@@ -34,8 +36,10 @@ class Result:
     vectors: GeoDataFrame
     truth_vectors: GeoDataFrame | None
     threshold: float
-    scores: Mapping[str, float]
+    scores: Mapping[str, Any]
     curves: Mapping[str, Curve]
+    reliance: Callable[[GeoBox], Mapping[str, np.ndarray]] | None = None
+    """For a window, how far each pixel's probability moves without each source."""
 
 
 @dataclass(frozen=True)

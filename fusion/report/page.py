@@ -14,14 +14,14 @@ from PIL import Image, ImageOps
 from fusion.report import glossary
 from fusion.report.charts import lay_out
 from fusion.report.content import Report, Result
-from fusion.report.panels import draw_panels
+from fusion.report.panels import draw_panels, draw_reliance
 from fusion.report.window import Window, choose_windows
 from sensors.files import PathLike, whole_or_nothing
 from sensors.layer import grid_of
 
 MAX_SCENES = 4
 """In the whole report; results share them."""
-_PICTURE_BYTES = 3_400_000
+PICTURE_BYTES = 3_400_000
 _LARGE_SHARES = 3
 """A large picture may take this many times the bytes of a small one."""
 _MAX_LISTED = 12
@@ -33,7 +33,18 @@ def write_report(path: PathLike, report: Report) -> Path:
     sections = [_section(result, count) for result in report.results]
     views = [view for section in sections for view in section["views"]]
     shares = sum(_LARGE_SHARES * len(view["large"]) + len(view["small"]) for view in views)
-    small_bytes = _PICTURE_BYTES / max(shares, 1)
+    small_bytes = PICTURE_BYTES / max(shares, 1)
+    return write_page(
+        path,
+        "report.html",
+        report=report,
+        sections=sections,
+        large_bytes=_LARGE_SHARES * small_bytes,
+        small_bytes=small_bytes,
+    )
+
+
+def write_page(path: PathLike, template: str, **content: Any) -> Path:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("fusion.report", "templates"),
         autoescape=True,
@@ -42,13 +53,7 @@ def write_report(path: PathLike, report: Report) -> Path:
         lstrip_blocks=True,
     )
     environment.filters |= {"jpeg": _jpeg, "facts": _facts, "duration": _duration}
-    page = environment.get_template("report.html").render(
-        report=report,
-        sections=sections,
-        glossary=glossary,
-        large_bytes=_LARGE_SHARES * small_bytes,
-        small_bytes=small_bytes,
-    )
+    page = environment.get_template(template).render(glossary=glossary, **content)
     with whole_or_nothing(path) as scratch:
         # A file name that is not valid Unicode must not cost the run its report.
         scratch.write_text(page, encoding="utf-8", errors="replace")
@@ -58,7 +63,7 @@ def write_report(path: PathLike, report: Report) -> Path:
 def _section(result: Result, scene_count: int) -> dict[str, Any]:
     known = glossary.SCORES | glossary.SETTINGS
     keys = [key for key in known if key in result.scores]
-    keys += [key for key in result.scores if key not in known]
+    keys += [key for key in result.scores if key not in (*known, "without", "without_sample")]
     charts = {title: lay_out(curve) for title, curve in result.curves.items()}
     return {
         "result": result,
@@ -74,6 +79,7 @@ def _view(window: Window, result: Result) -> dict[str, Any]:
     panels = draw_panels(window, result)
     outputs = [panels.vectors, panels.errors, panels.truth, panels.probability]
     drawn = [panel for panel in outputs if panel]
+    relied_on = [draw_reliance(result.reliance(window.grid))] if result.reliance else []
     grids = window.grid, grid_of(window.scene.probability)
     shown, whole = (
         f"{grid.boundingbox.span_x:,.0f} \N{MULTIPLICATION SIGN} {grid.boundingbox.span_y:,.0f} m"
@@ -84,7 +90,7 @@ def _view(window: Window, result: Result) -> dict[str, Any]:
         "extent": shown if shown == whole else f"a window of {shown} out of {whole}",
         "resolution": f"{abs(window.grid.resolution.x):.3g} m",
         "large": drawn[:2],
-        "small": [*panels.inputs, *reversed(drawn[2:])],
+        "small": [*panels.inputs, *reversed(drawn[2:]), *relied_on],
     }
 
 

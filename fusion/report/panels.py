@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import cycle
 
 import cv2
 import numpy as np
@@ -23,6 +24,7 @@ _COLOUR_MAPS = {
     "lidar": cv2.COLORMAP_VIRIDIS,
     "elevation": cv2.COLORMAP_VIRIDIS,
 }
+_SOURCE_COLOURS = ("#e69f00", "#56b4e9", "#00c08b", "#e58fc0", "#f0e442", "#ffffff", "#d55e00")
 _SUBPIXEL_BITS = 4
 
 
@@ -46,7 +48,7 @@ class Panels:
 
 def draw_panels(window: Window, result: Result) -> Panels:
     layers = window.scene.layers
-    inputs = [_layer_panel(name, layer, window) for name, layer in layers.items()]
+    inputs = [layer_panel(name, layer, window) for name, layer in layers.items()]
     probability = _colour(window.probability[None], cv2.COLORMAP_MAGMA)
     is_imagery = [layer.attrs.get("sensor") == "optical" for layer in layers.values()]
     backdrop = inputs[np.argmax(is_imagery)].image if inputs else probability
@@ -54,7 +56,7 @@ def draw_panels(window: Window, result: Result) -> Panels:
     found = _overlay(backdrop, in_pixels(result.vectors, window.grid), FOUND)
     errors = truth = None
     if window.truth is not None:
-        errors = _errors(backdrop, window.probability, window.truth, result.threshold)
+        errors = errors_panel(backdrop, window.probability, window.truth, result.threshold)
     if result.truth_vectors is not None:
         known = _overlay(backdrop, in_pixels(result.truth_vectors, window.grid), TRUTH)
         truth = Panel("Truth", f"the labelled {result.target}", known)
@@ -67,7 +69,17 @@ def draw_panels(window: Window, result: Result) -> Panels:
     )
 
 
-def _layer_panel(name: str, layer: DataArray, window: Window) -> Panel:
+def draw_reliance(changes: Mapping[str, np.ndarray]) -> Panel:
+    """Each pixel in the colour of the source that it would miss most, as bright as the change."""
+    legend = dict(zip(changes, cycle(_SOURCE_COLOURS)))
+    colours = np.array([ImageColor.getrgb(colour) for colour in legend.values()], np.float32) / 255
+    moves = np.stack(list(changes.values()))
+    fractions = colours.T[:, moves.argmax(axis=0)] * moves.max(axis=0)
+    caption = "the brighter, the more the probability changes without"
+    return Panel("Relied on", caption, _colour(fractions, None), legend)
+
+
+def layer_panel(name: str, layer: DataArray, window: Window) -> Panel:
     sensor = layer.attrs.get("sensor", "")
     shown = layer.isel(band=_choose_bands(layer, sensor), y=window.rows, x=window.columns)
     pixels = shown.isel(time=0, missing_dims="ignore").values.astype(np.float32)
@@ -151,7 +163,7 @@ def _overlay(backdrop: Image.Image, shapes: GeoSeries, colour: str) -> Image.Ima
     return Image.fromarray(canvas)
 
 
-def _errors(
+def errors_panel(
     backdrop: Image.Image, probability: np.ndarray, truth: np.ndarray, threshold: float
 ) -> Panel:
     pixels = np.asarray(backdrop.convert("L").convert("RGB")) // 4 + 12
