@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, get_args
 
 import geopandas as gpd
 import xarray as xr
@@ -24,6 +24,7 @@ from fusion.metrics import score_lines, score_polygons
 from fusion.metrics.sides import scene_layers
 from fusion.project import TestSet
 from fusion.roads import RoadSettings, extract_roads, fit_road_settings, trace_mask, write_roads
+from fusion.training.settings import Head
 from sensors.errors import InputError
 from sensors.labels import Labels
 from sensors.layer import grid_of
@@ -36,6 +37,8 @@ class Target(ABC):
     name: ClassVar[str]
     heads: ClassVar[tuple[str, ...]]
     """The network's outputs, each from 0 to 1. The first is the probability of the target."""
+    extra_heads: ClassVar[tuple[str, ...]] = ()
+    """What a network may be taught besides."""
 
     @abstractmethod
     def training_layer(self, labels: Labels, grid: GeoBox) -> xr.DataArray:
@@ -65,6 +68,7 @@ class Target(ABC):
 class Roads(Target):
     name = "roads"
     heads = ("road",)
+    extra_heads = get_args(Head)
 
     def training_layer(self, labels: Labels, grid: GeoBox) -> xr.DataArray:
         return labels.layer(grid)
@@ -75,7 +79,7 @@ class Roads(Target):
     def extract(
         self, probabilities: Layers, settings: Mapping[str, Any], stack: Stack
     ) -> gpd.GeoDataFrame:
-        return extract_roads(probabilities, RoadSettings(**settings))
+        return extract_roads([layer[:1] for layer in probabilities], RoadSettings(**settings))
 
     def write(self, vectors: gpd.GeoDataFrame, path: Path) -> None:
         write_roads(vectors, path)

@@ -4,41 +4,70 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
+from torch.nn.functional import interpolate
 
 from fusion.inputs import Input
+from fusion.training.cache import LABELS
+from fusion.training.fixes import disturb_fixes
+from fusion.training.heads import is_orientation
 from fusion.training.sampling import Crop
+from fusion.training.settings import Augment
 
-DROP_CHANCE = 0.15
-"""How often a crop loses one of its sources, so that the network can do without any."""
+CLOUD_COVER = (0.1, 0.7)
+CLOUD_OCTAVES = (3, 6, 12)
+"""The side, in random values, of each layer of noise that clouds are the sum of."""
 
 
-def augment(crop: Crop, inputs: Mapping[str, Input], rng: np.random.Generator) -> Crop:
+def augment(
+    crop: Crop,
+    inputs: Mapping[str, Input],
+    heads: Sequence[str],
+    chances: Augment,
+    rng: np.random.Generator,
+) -> Crop:
+    """`heads` are the bands of the labels. A GPS or gap option that is off draws no number."""
+    for name, source in inputs.items():
+        if chances.gps and source.sensor == "gps":
+            crop = crop | {name: disturb_fixes(crop[name], source, chances.gps, rng)}
     mirrors = rng.integers(2, size=3).astype(bool)
-    crop = {
-        name: mirror(pixels, inputs[name].bands if name in inputs else (), *mirrors)
-        for name, pixels in crop.items()
-    }
+    bands = {name: source.bands for name, source in inputs.items()} | {LABELS: heads}
+    crop = {name: mirror(crop[name], names, *mirrors) for name, names in bands.items()}
     for name, source in inputs.items():
         if source.sensor == "optical":
             crop[name] = _jitter(crop[name], rng)
     present = [name for name in inputs if not crop[name].isnan().all()]
-    if len(present) > 1 and rng.random() < DROP_CHANCE:
-        dropped = present[rng.integers(len(present))]
-        crop[dropped] = torch.full_like(crop[dropped], torch.nan)
+    if len(present) > 1 and rng.random() < chances.drop:
+        crop[present.pop(rng.integers(len(present)))].fill_(torch.nan)
+    if len(present) > 1 and chances.regions and rng.random() < chances.regions:
+        pixels = crop[present[rng.integers(len(present))]]
+        pixels.masked_fill_(_clouds(pixels.shape[-1], rng), torch.nan)
+    elif len(present) > 1 and chances.quadrant:
+        for name, quadrant in zip(rng.permutation(present), rng.permutation(4), strict=False):
+            if rng.random() < chances.quadrant:
+                crop[name].chunk(2, 1)[quadrant // 2].chunk(2, 2)[quadrant % 2].fill_(torch.nan)
     return crop
 
 
 def mirror(
     pixels: torch.Tensor, bands: Sequence[str], left_right: bool, up_down: bool, diagonal: bool
 ) -> torch.Tensor:
-    """One of the square's eight symmetries, with the headings turned as well."""
+    """One of the square's eight symmetries, with headings and orientations turned as well."""
     pixels = pixels.flip([axis for axis, flips in ((2, left_right), (1, up_down)) if flips])
     for index, band in enumerate(bands):
         if (band.endswith("_sin2") and left_right != up_down) or (
             band.endswith("_cos2") and diagonal
         ):
-            pixels[index] *= -1
+            pixels[index] = 1 - pixels[index] if is_orientation(band) else -pixels[index]
     return pixels.transpose(1, 2) if diagonal else pixels
+
+
+def _clouds(size: int, rng: np.random.Generator) -> torch.Tensor:
+    """Where smooth noise is highest."""
+    noise = torch.zeros(size, size)
+    for side in CLOUD_OCTAVES:
+        coarse = torch.from_numpy(rng.normal(0, 1 / side, (1, 1, side, side))).float()
+        noise += interpolate(coarse, (size, size), mode="bicubic")[0, 0]
+    return noise > noise.quantile(1 - rng.uniform(*CLOUD_COVER))
 
 
 def _jitter(pixels: torch.Tensor, rng: np.random.Generator) -> torch.Tensor:

@@ -16,6 +16,7 @@ from sensors.layer import grid_of
 
 LABELS = "@labels"
 """The labels' name among the sources, which no source can have."""
+EXTRA_HEADS = "@heads"
 CELL = 32
 """The side, in pixels, of the cells in which labels are counted, sampled and split."""
 
@@ -48,6 +49,18 @@ class CachedScene:
         square[:, max(-top, 0) :, max(-left, 0) :][:, : part.shape[1], : part.shape[2]] = part
         return torch.from_numpy(square).float()
 
+    def labels(self, cells: np.ndarray) -> xr.DataArray:
+        """The first band of the labels as a lazy layer, NaN outside these cells."""
+
+        def read(window: GeoBox) -> np.ndarray:
+            left, top = _corner(window, self.grid)
+            rows, columns = np.arange(window.height) + top, np.arange(window.width) + left
+            stored = open_memmap(self._path(LABELS), "r")
+            part = stored[:1, top : top + window.height, left : left + window.width]
+            return np.where(cells[rows // CELL][:, columns // CELL], part, np.nan).astype("f4")
+
+        return tiling.generate(read, self.grid, ["label"])
+
     def count_labels(self) -> np.ndarray:
         """The labelled and the positive pixels of each cell, as `(2, rows, columns)`."""
         strips = []
@@ -65,6 +78,11 @@ def in_whole_cells(grid: GeoBox) -> GeoBox:
     return GeoBox(tuple(-(-size // CELL) * CELL for size in grid.shape), grid.transform, grid.crs)
 
 
+def _corner(window: GeoBox, grid: GeoBox) -> tuple[int, int]:
+    left, top = ~grid.transform @ (window.transform.c, window.transform.f)
+    return round(left), round(top)
+
+
 def _write_chunk(
     path: Path,
     grid: GeoBox,
@@ -72,7 +90,7 @@ def _write_chunk(
     window: GeoBox,
     pixels: np.ndarray,
 ) -> None:
-    left, top = map(round, ~grid.transform @ (window.transform.c, window.transform.f))
+    left, top = _corner(window, grid)
     halves = torch.from_numpy(prepare(pixels)).half().numpy()
     offset = open_memmap(path, "r").offset
     # Plain writes: a full disk is then an error, where a memory map would kill the process.

@@ -1,7 +1,7 @@
 """The ground that a project trains on: checked, cached and split."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +12,9 @@ from odc.geo.geom import Geometry
 from fusion.inputs import Input, fit_input
 from fusion.project import Project, labelled_scenes
 from fusion.targets import Target
-from fusion.training.cache import LABELS, CachedScene, in_whole_cells
+from fusion.training.cache import EXTRA_HEADS, LABELS, CachedScene, in_whole_cells
+from fusion.training.heads import road_heads
+from fusion.training.recipe import Recipe
 from fusion.training.split import Split, split_blocks
 from sensors import tiling
 from sensors.errors import InputError
@@ -37,12 +39,29 @@ class Ground:
             for b in self.split.test
         ]
 
+    @property
+    def share(self) -> float:
+        """How much of the labelled ground that is trained on is the target."""
+        pairs = zip(self.counts, self.split.training_cells, strict=True)
+        labelled, positive = sum(count[:, cells].sum(axis=1, dtype="f8") for count, cells in pairs)
+        return float(positive / labelled)
+
+    def scenes_with(self, bands: Sequence[str]) -> Sequence[CachedScene]:
+        """The scenes with these extra heads cached too, which know nothing of held-out labels."""
+        if not bands:
+            return self.scenes
+        scenes = [replace(each, strides={**each.strides, EXTRA_HEADS: 1}) for each in self.scenes]
+        for scene, cells in zip(scenes, self.split.training_cells, strict=True):
+            scene.store(EXTRA_HEADS, road_heads(scene.labels(cells), bands), np.asarray)
+        return scenes
+
 
 def prepare_ground(project: Project, target: Target, stack: Stack, folder: Path) -> Ground:
     """Cache the sources and the labels in `folder`, leaving out all labels of test ground."""
     labels = project.labels
     if labels is None:
         raise InputError(f"{project.path} has no `labels`, and training needs them. Add some.")
+    Recipe.of(project, target)  # Unsuitable settings should fail before the caching.
     scenes = labelled_scenes(stack, labels)
     grids = [scene.grid for scene in scenes]
     fitted = {name: source.fit(grids) for name, source in stack.sources.items()}

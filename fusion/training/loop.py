@@ -12,19 +12,18 @@ from fusion.checkpoint import read_tensors, under, write_tensors
 from fusion.device import Device
 from fusion.models.base import Network
 from fusion.training.cache import LABELS
-from fusion.training.losses import bce_dice
+from fusion.training.objective import Objective
 from fusion.training.sampling import Crop
 from fusion.training.settings import Training
 from sensors.progress import progress, say
 
 SAVE_EVERY_SECONDS = 20.0
-PRETRAINED_RATE = 0.3
-"""The learning rate of pretrained weights, as a share of that of fresh ones."""
 
 
 def optimise(
     network: Network,
     draw: Callable[[np.random.Generator], Crop],
+    objective: Objective,
     settings: Training,
     device: Device,
     state_path: Path,
@@ -32,7 +31,7 @@ def optimise(
     """Train in place and return each step's loss."""
     steps = math.ceil(settings.crops * (256 / settings.crop_size) ** 2 / settings.batch_size)
     network.to(device.place, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
-    optimiser = _optimiser(network, settings.learning_rate)
+    optimiser = _optimiser(network, settings)
     losses = _restore(network, optimiser, state_path) if state_path.exists() else []
     if losses:
         say(f"Resuming at step {len(losses)} of {steps}.")
@@ -46,11 +45,13 @@ def optimise(
         labels = batch.pop(LABELS)
         with device.autocast():
             logits = network({name: pixels.to(device.dtype) for name, pixels in batch.items()})
-        loss = bce_dice(logits.float(), labels)
+        loss = objective(logits, labels, network.side_outputs)
+        network.side_outputs.clear()
         optimiser.zero_grad()
         loss.backward()
+        pace = _trapezoid((step + 0.5) / steps) if settings.schedule == "trapezoid" else 1
         for group in optimiser.param_groups:
-            group["lr"] = group["peak"] * _schedule((step + 0.5) / steps)
+            group["lr"] = group["peak"] * pace
         optimiser.step()
         losses.append(loss.item())
         if time.monotonic() - saved_at > SAVE_EVERY_SECONDS or step == steps - 1:
@@ -60,17 +61,19 @@ def optimise(
     return losses
 
 
-def _schedule(done: float) -> float:
+def _trapezoid(done: float) -> float:
     """A short warm-up, a plateau and a straight descent to nothing."""
     return min(done / 0.05, 1.0, (1 - done) / 0.7)
 
 
-def _optimiser(network: Network, rate: float) -> torch.optim.Optimizer:
-    slow = dict.fromkeys(network.pretrained_parameters())
+def _optimiser(network: Network, settings: Training) -> torch.optim.Optimizer:
+    rate, slow = settings.learning_rate, dict.fromkeys(network.pretrained_parameters())
     groups = [
         {"params": [weight for weight in network.parameters() if weight not in slow], "peak": rate},
-        {"params": list(slow), "peak": rate * PRETRAINED_RATE},
+        {"params": list(slow), "peak": rate * settings.pretrained_rate},
     ]
+    if settings.optimiser == "adam":
+        return torch.optim.Adam(groups, fused=True)
     return torch.optim.AdamW(groups, betas=(0.9, 0.99), weight_decay=0.05, fused=True)
 
 

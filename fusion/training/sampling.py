@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from scipy.ndimage import uniform_filter
 
-from fusion.training.cache import CELL, LABELS, CachedScene
+from fusion.training.cache import CELL, EXTRA_HEADS, LABELS, CachedScene
 
 Crop = dict[str, torch.Tensor]
 """Every source and the labels, by name, each at its own stride."""
@@ -45,6 +45,8 @@ class CropSampler:
         top, left = (np.clip(corner, -_OVERHANG, last) // step * step).astype(int)
 
         crop = {name: scene.read(name, top, left, self.size) for name in scene.strides}
+        if EXTRA_HEADS in crop:
+            crop[LABELS] = torch.cat([crop[LABELS], crop.pop(EXTRA_HEADS)])
         rows, columns = (
             np.clip((start + np.arange(self.size)) // CELL, 0, count - 1)
             for start, count in zip((top, left), allowed.shape, strict=True)

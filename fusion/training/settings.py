@@ -1,8 +1,57 @@
 """The `training` section of a project file."""
 
-from pydantic import Field
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, get_args
 
+from pydantic import Field, ValidationInfo, field_validator
+
+from fusion.models.presets import Preset
+from sensors.errors import suggest
 from sensors.source import Options
+
+Term = Literal[
+    "bce",
+    "weighted-bce",
+    "dice",
+    "jaccard",
+    "focal",
+    "tversky",
+    "lovasz",
+    "boundary",
+    "cldice",
+    "skeleton-recall",
+    "gap",
+]
+Head = Literal["centreline", "edge", "junction", "orientation"]
+Weight = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Chance = Annotated[float, Field(ge=0, le=1)]
+
+HEAD_WEIGHT = 0.5
+USUAL_CHANCES = {"drop": 0.15, "gps": 0.5, "quadrant": 0.5, "regions": 0.3}
+COMPANIONS = {
+    "boundary": {"bce": 1.0, "dice": 1.0},
+    "cldice": {"dice": 1.0},
+    "skeleton-recall": {"bce": 1.0, "dice": 1.0},
+}
+"""These terms do not say where a surface lies, so their bare names bring others along."""
+
+
+class Augment(Options):
+    """Chances, from 0 to 1. `true` stands for the usual one."""
+
+    drop: Chance = USUAL_CHANCES["drop"]
+    """That a crop loses one of its sources, so that the network can do without any."""
+    gps: Chance = 0.0
+    """Of each of Sun et al.'s four changes to the fixes."""
+    quadrant: Chance = 0.0
+    """That a source loses a quarter of the crop."""
+    regions: Chance = 0.0
+    """That one source of a crop has gaps shaped like clouds."""
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _usual(cls, chance: object, info: ValidationInfo) -> object:
+        return USUAL_CHANCES[str(info.field_name)] if chance is True else chance
 
 
 class Training(Options):
@@ -11,4 +60,53 @@ class Training(Options):
     seed: int = Field(0, ge=0)
     batch_size: int = Field(8, ge=2)
     crop_size: int = Field(192, ge=64, multiple_of=32)
+    optimiser: Literal["adamw", "adam"] = "adamw"
     learning_rate: float = Field(2e-3, gt=0)
+    pretrained_rate: Weight = 0.3
+    """The learning rate of pretrained weights, as a share of that of fresh ones."""
+    schedule: Literal["trapezoid", "constant"] = "trapezoid"
+    loss: dict[Term, Weight] = Field(default_factory=lambda: dict(Preset().loss))  # type: ignore[arg-type]
+    heads: dict[Head, Weight] = Field(default_factory=dict)
+    """Heads besides the target's own, with the weights of their losses."""
+    augment: Augment = Augment()
+
+    def following(self, preset: Preset) -> "Training":
+        """These settings, with the preset's wherever none was stated.
+
+        A stated `loss` replaces the preset's; `heads` and `augment` change it entry by entry.
+        """
+        recipe = Training.model_validate(
+            {"loss": dict(preset.loss), "heads": dict(preset.heads), **preset.recipe}
+        ).model_dump()
+        stated = self.model_dump(exclude_unset=True)
+        merged = {key: recipe[key] | stated.get(key, {}) for key in ("heads", "augment")}
+        return Training.model_validate(recipe | stated | merged)
+
+    @field_validator("loss", mode="before")
+    @classmethod
+    def _read_loss(cls, loss: Any) -> object:
+        terms = _by_name(loss, get_args(Term), 1.0)
+        if not any(terms.values()):
+            raise ValueError("expected a term with a weight above 0")
+        return COMPANIONS.get(loss, {}) | terms if isinstance(loss, str) else terms
+
+    @field_validator("heads", mode="before")
+    @classmethod
+    def _read_heads(cls, heads: Any) -> object:
+        return _by_name(heads, get_args(Head), HEAD_WEIGHT)
+
+    @field_validator("augment", mode="before")
+    @classmethod
+    def _read_augment(cls, augment: Any) -> object:
+        is_read = isinstance(augment, Augment)
+        return augment if is_read else _by_name(augment, tuple(USUAL_CHANCES), True)
+
+
+def _by_name(typed: object, names: tuple[str, ...], usual: float) -> dict[str, Any]:
+    """A name, a list of names or a mapping, as a mapping."""
+    if not isinstance(typed, Mapping):
+        listed = typed if isinstance(typed, list | tuple) else [typed]
+        typed = dict.fromkeys(map(str, listed), usual)
+    for name in typed.keys() - names:
+        raise ValueError(f"there is no '{name}'. {suggest(str(name), names).rstrip('.')}")
+    return dict(typed)

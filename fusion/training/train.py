@@ -1,6 +1,7 @@
 """`geofuse train`: a project's sources and labels to a model."""
 
 import hashlib
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,6 +11,9 @@ import torch
 from fusion.checkpoint import Card, Model
 from fusion.device import Device
 from fusion.inference import Predictor
+from fusion.inputs import Input
+from fusion.models.architecture import Architecture
+from fusion.models.base import Network
 from fusion.models.presets import build_network
 from fusion.project import Project, load_project
 from fusion.results import MODEL, Timings, result_folder
@@ -17,7 +21,9 @@ from fusion.targets import Target, target_named
 from fusion.training.augment import augment
 from fusion.training.ground import Ground, prepare_ground
 from fusion.training.loop import optimise
+from fusion.training.recipe import Recipe
 from fusion.training.sampling import CropSampler
+from fusion.training.settings import Training
 from fusion.training.validation import fit_threshold, predict_block
 from sensors.files import PathLike
 from sensors.progress import say
@@ -46,31 +52,48 @@ def fit_model(
     project: Project, target: Target, ground: Ground, device: Device, keep: Path, timings: Timings
 ) -> Model:
     """Train, with the state saved in the folder `keep`, then fit the thresholds."""
-    settings = project.training
+    recipe = Recipe.of(project, target)
+    settings = recipe.settings
     with timings.step("Train"):
+        scenes, cells = ground.scenes_with([*recipe.extra_bands]), ground.split.training_cells
+        sampler = CropSampler(scenes, ground.counts, cells, settings.crop_size)
         torch.manual_seed(settings.seed)
-        network = build_network(ground.inputs, target.heads, project.model)
-        cells = ground.split.training_cells
-        sampler = CropSampler(ground.scenes, ground.counts, cells, settings.crop_size)
+        network = build_network(ground.inputs, recipe.bands, project.model)
         say(f"Training on {settings.crops:,} crops, on {device}.")
         losses = optimise(
             network,
-            lambda rng: augment(sampler.draw(rng), ground.inputs, rng),
+            lambda rng: augment(
+                sampler.draw(rng), ground.inputs, recipe.bands, settings.augment, rng
+            ),
+            recipe.objective(share=ground.share),
             settings,
             device,
-            keep / f"training-{_fingerprint(project)}.safetensors",
+            keep / f"training-{_fingerprint(project, settings)}.safetensors",
         )
     card = Card(
         target=target.name,
         architecture=project.model,
-        heads=list(target.heads),
+        heads=list(recipe.products),
         resolution=project.stack.resolution,
         inputs=dict(ground.inputs),
         coregister=project.coregister,
-        training=settings.model_dump() | {"loss": _loss_curve(losses)},
+        training=settings.model_dump() | {"loss_terms": settings.loss, "loss": _loss_curve(losses)},
     )
+    if recipe.products != recipe.bands:
+        network = with_first_heads(network, card.inputs, card.heads, card.architecture)
     with timings.step("Validate"):
         return _validate(Model(card, network, ground.fitted), target, ground, device)
+
+
+def with_first_heads(
+    trained: Network, inputs: Mapping[str, Input], heads: Sequence[str], architecture: Architecture
+) -> Network:
+    """The same network without the heads after these, whose weights are last in each tensor."""
+    network = build_network(inputs, heads, architecture.model_copy(update={"pretrained": False}))
+    weights = trained.state_dict()
+    for key, tensor in network.state_dict().items():
+        tensor.copy_(weights[key][tuple(map(slice, tensor.shape))])
+    return network.eval()
 
 
 def _validate(model: Model, target: Target, ground: Ground, device: Device) -> Model:
@@ -93,13 +116,11 @@ def _loss_curve(losses: list[float]) -> list[float]:
     return [round(float(part.mean()), 4) for part in parts]
 
 
-def _fingerprint(project: Project) -> str:
+def _fingerprint(project: Project, settings: Training) -> str:
     """Changes with any setting or input file, so that only the very same training resumes."""
     stats = [Path(file).stat() for file in project.files[1:] if Path(file).exists()]
     areas = [area and area.wkt for area in (project.area, project.test.area)]
-    options = [
-        entry.model_dump_json() for entry in (*project.inputs, project.model, project.training)
-    ]
+    options = [entry.model_dump_json() for entry in (*project.inputs, project.model, settings)]
     facts = (project.target, project.stack.resolution, list(project.sources), areas, options)
     stamps = [(stat.st_size, stat.st_mtime_ns) for stat in stats]
     return hashlib.sha256(repr((facts, stamps)).encode()).hexdigest()[:16]

@@ -20,16 +20,17 @@ STEPS = 50
 def predict_block(
     predictor: Predictor, scene: CachedScene, block: Block
 ) -> tuple[xr.DataArray, xr.DataArray]:
-    """A block's probabilities, NaN where it has no labels, and those labels."""
+    """A block's probabilities, NaN where it has no labels, and those labels, band for band."""
     card = predictor.model.card
     around = (block.top - MARGIN, block.left - MARGIN, block.size + 2 * MARGIN)
     probability = predictor({name: scene.read(name, *around)[None] for name in card.inputs})[0]
     truth = scene.read(LABELS, block.top, block.left, block.size).numpy()
-    probability = probability[:, MARGIN:-MARGIN, MARGIN:-MARGIN]
+    heads = card.heads[: len(truth)]
+    probability = probability[: len(heads), MARGIN:-MARGIN, MARGIN:-MARGIN]
     probability[:, np.isnan(truth[0])] = np.nan
     transform = scene.grid.transform @ Affine.translation(block.left, block.top)
     grid = GeoBox(truth.shape[1:], transform, scene.grid.crs)
-    return as_layer(probability, grid, card.heads), as_layer(truth, grid, card.heads)
+    return as_layer(probability, grid, heads), as_layer(truth, grid, heads)
 
 
 def fit_threshold(

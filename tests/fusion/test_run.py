@@ -17,6 +17,7 @@ from fusion.targets import Roads
 from fusion.training import loop
 from fusion.training.cache import LABELS
 from fusion.training.ground import prepare_ground
+from fusion.training.objective import Objective
 from fusion.training.sampling import CropSampler
 from fusion.training.train import train
 from sensors.raster import RasterFile, read_raster
@@ -84,17 +85,17 @@ def test_a_source_may_be_left_out(result, sources, tmp_path, geofuse, kept):
 
 
 def test_an_interrupted_training_resumes_to_the_same_weights(project, tmp_path, monkeypatch):
-    path, real_loss, calls = project(training=BRIEF), loop.bce_dice, []
+    path, real_loss, calls = project(training=BRIEF), Objective.__call__, []
 
-    def interrupted_once(logits, labels):
+    def interrupted_once(*arguments):
         calls.append(None)
         if len(calls) == 5:
             raise KeyboardInterrupt
-        return real_loss(logits, labels)
+        return real_loss(*arguments)
 
     unbroken = Model.load(train(path, tmp_path / "unbroken", device="cpu"))
     monkeypatch.setattr(loop, "SAVE_EVERY_SECONDS", 0)
-    monkeypatch.setattr(loop, "bce_dice", interrupted_once)
+    monkeypatch.setattr(Objective, "__call__", interrupted_once)
     with pytest.raises(KeyboardInterrupt):
         train(path, tmp_path / "broken", device="cpu")
     assert not (tmp_path / "broken" / "model.safetensors").exists()
@@ -177,7 +178,7 @@ def bad_projects(town, tmp_path):
 def test_bad_input_is_named_before_training_and_leaves_nothing(
     bad_projects, project, tmp_path, geofuse, monkeypatch
 ):
-    monkeypatch.delattr(loop, "bce_dice")
+    monkeypatch.delattr(Objective, "__call__")
     for message, changes in bad_projects.items():
         printed = geofuse("run", project(**changes), "--out", tmp_path / "out", status=2)
         assert message.lower() in printed.lower()

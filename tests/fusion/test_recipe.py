@@ -1,0 +1,112 @@
+import numpy as np
+import pytest
+import rasterio
+import torch
+
+from fusion.checkpoint import Model
+from fusion.models.presets import PRESETS, Preset
+from fusion.project import load_project
+from fusion.run import run
+from fusion.targets import Buildings, Roads
+from fusion.training.cache import EXTRA_HEADS, LABELS
+from fusion.training.ground import prepare_ground
+from fusion.training.recipe import Recipe
+from fusion.training.settings import Training
+from sensors.errors import InputError
+from sensors.source import parse_options
+
+PUBLISHED = Preset(
+    loss={"focal": 1.0},
+    heads={"junction": 0.5},
+    recipe={"optimiser": "adam", "learning_rate": 1e-4, "augment": {"drop": 0, "gps": 1}},
+)
+
+
+def settings(**typed):
+    return parse_options(Training, typed, "project.yaml")
+
+
+def test_a_preset_fills_in_what_the_project_leaves_open():
+    assert settings().following(PUBLISHED) == settings(
+        loss="focal", heads="junction", **PUBLISHED.recipe
+    )
+    stated = settings(learning_rate=2e-3, loss="dice", heads=["edge"], augment="regions")
+    mixed = stated.following(PUBLISHED)
+    assert (mixed.optimiser, mixed.learning_rate, mixed.loss) == ("adam", 2e-3, {"dice": 1})
+    assert mixed.heads == {"junction": 0.5, "edge": 0.5}
+    assert dict(mixed.augment) == {"drop": 0, "gps": 1, "quadrant": 0, "regions": 0.3}
+
+
+@pytest.mark.parametrize("name", PRESETS)
+def test_every_preset_has_a_valid_recipe(name):
+    assert settings().following(PRESETS[name]).loss == PRESETS[name].loss
+
+
+def test_a_bare_topological_name_brings_its_companions():
+    assert settings(loss="skeleton-recall").loss == {"bce": 1, "dice": 1, "skeleton-recall": 1}
+    assert settings(loss={"cldice": 2}).loss == {"cldice": 2}
+
+
+@pytest.mark.parametrize(
+    ("typed", "message"),
+    [
+        ({"loss": "clDice"}, "Did you mean 'cldice'"),
+        ({"loss": {"bce": 0}}, "weight above 0"),
+        ({"loss": {"bce": -1}}, "loss.bce is -1"),
+        ({"heads": ["centerline"]}, "Did you mean 'centreline'"),
+        ({"augment": {"region": 1}}, "Did you mean 'regions'"),
+        ({"augment": {"gps": 2}}, "augment.gps is 2"),
+    ],
+)
+def test_mistakes_are_named(typed, message):
+    with pytest.raises(InputError, match=message):
+        settings(**typed)
+
+
+def test_buildings_refuse_a_stated_road_head_and_skip_a_presets(project, monkeypatch):
+    monkeypatch.setitem(PRESETS, "default", PUBLISHED)
+    assert Recipe.of(load_project(project()), Buildings()).bands == Buildings.heads
+    with pytest.raises(InputError, match="'edge', which buildings lack"):
+        Recipe.of(load_project(project(training={"heads": "edge"})), Buildings())
+
+
+@pytest.mark.parametrize(
+    ("heads", "bands", "products"),
+    [({"edge": 1}, ("road", "junction", "edge"), 2), ({"junction": 0}, ("road",), 1)],
+)
+def test_a_presets_junctions_are_a_product(project, monkeypatch, heads, bands, products):
+    monkeypatch.setitem(PRESETS, "default", PUBLISHED)
+    recipe = Recipe.of(load_project(project(training={"heads": heads})), Roads())
+    assert (recipe.bands, recipe.products) == (bands, bands[:products])
+
+
+def test_extra_heads_lie_on_the_labels_and_not_on_held_out_ground(project, tmp_path):
+    loaded = load_project(project(test=None))
+    ground = prepare_ground(loaded, Roads(), loaded.stack, tmp_path)
+    (scene,) = ground.scenes_with(["centreline"])
+    surface, centreline = (scene.read(name, 0, 0, 384)[0] for name in (LABELS, EXTRA_HEADS))
+    assert surface[centreline == 1].mean() > 0.98
+    trained_on = np.kron(ground.split.training_cells[0], np.ones((32, 32), bool))[:384, :384]
+    assert torch.equal(centreline.isfinite(), surface.isfinite() & torch.from_numpy(trained_on))
+    assert ground.share == pytest.approx(surface[trained_on].nanmean().item(), rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("preset", "kept"), [(Preset(), ("road",)), (PUBLISHED, ("road", "junction"))]
+)
+def test_a_run_with_every_head_maps_only_its_products(project, tmp_path, monkeypatch, preset, kept):
+    monkeypatch.setitem(PRESETS, "default", preset)
+    training = {
+        "crops": 2,
+        "crop_size": 64,
+        "loss": {"weighted-bce": 1, "cldice": 0.5},
+        "heads": ["orientation", "centreline", "edge", "junction"],
+        "augment": ["gps", "quadrant", "regions"],
+    }
+    assert 0 <= run(project(training=training), tmp_path, device="cpu")["iou"] <= 1
+    card = Model.load(tmp_path / "model.safetensors").card
+    assert tuple(card.heads) == kept
+    assert card.training["loss_terms"] == training["loss"]
+    assert np.isfinite(card.training["loss"]).all()
+    with rasterio.open(next((tmp_path / "probability").iterdir())) as raster:
+        assert raster.descriptions == kept
