@@ -43,8 +43,8 @@ class Ground:
     def share(self) -> float:
         """How much of the labelled ground that is trained on is the target."""
         pairs = zip(self.counts, self.split.training_cells, strict=True)
-        labelled, positive = sum(count[:, cells].sum(axis=1, dtype="f8") for count, cells in pairs)
-        return float(positive / labelled)
+        labelled, positive = np.hstack([count[:, cells] for count, cells in pairs])
+        return float(positive.sum(dtype="f8") / labelled.sum(dtype="f8"))
 
     def scenes_with(self, bands: Sequence[str]) -> Sequence[CachedScene]:
         """The scenes with these extra heads cached too, which know nothing of held-out labels."""

@@ -76,7 +76,7 @@ def _heads(bands: Sequence[str], surface: np.ndarray, graph: np.ndarray) -> np.n
         [
             np.isfinite(to_junction),
             np.clip(1.5 - to_line, 0, 1),
-            by_road & by_rest,
+            by_road * by_rest,
             *np.where(is_road, (1 + np.array(direction)) / 2, np.nan),
         ],
         dtype=np.float32,
