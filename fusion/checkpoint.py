@@ -41,6 +41,11 @@ class Model:
     fitted: Mapping[str, Fitted]
     """Each source's fitted transforms."""
 
+    def __post_init__(self) -> None:
+        # A mean or a maximum over a whole tile is unlike any that was taken over a training crop.
+        if self.card.architecture.pools_globally:
+            self.network.window = self.card.training.get("crop_size")
+
     def save(self, path: PathLike) -> Path:
         tensors = {f"network.{key}": value for key, value in self.network.state_dict().items()}
         for name, arrays in self.fitted.items():

@@ -1,16 +1,67 @@
 """The `model` section of a project file."""
 
-from typing import Literal
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field
+from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
 
+from fusion.models.presets import PRESETS
+from sensors.errors import suggest
 from sensors.source import Options
+
+FusionName = Literal[
+    "gated", "gfm", "dem", "cffm", "afm", "attention", "sum", "concat", "early", "late"
+]
+ContextName = Literal["dilated", "d-block", "aspp", "strip", "se", "cbam", "non-local", "none"]
+
+
+def _known(name: str) -> str:
+    if name not in PRESETS:
+        raise ValueError(f"expected a model's name. {suggest(name, PRESETS).rstrip('.')}")
+    return name
 
 
 class Architecture(Options):
-    name: Literal["default"] = "default"
+    """A preset, which may have other defaults than these, and what is changed about it."""
+
+    name: Annotated[str, AfterValidator(_known)] = "default"
     encoder: str | None = "resnet18.tv_in1k"
     """Any convolutional timm model, for imagery. `null` gives every source a thin encoder."""
     pretrained: bool = True
     width: int = Field(32, ge=4, le=256, multiple_of=4)
     """The decoder's channels at its finest scale."""
+    fusion: FusionName = "gated"
+    context: ContextName = "dilated"
+    """What widens the view at the coarsest scale."""
+    shared: bool = True
+    """Whether MSFANet's sources share their fusion weights."""
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _with_preset_defaults(cls, typed: Any, validate: Callable[[Any], Self]) -> Self:
+        if not isinstance(typed, dict) or str(typed.get("name")) not in PRESETS:
+            return validate(typed)
+        architecture = validate({**PRESETS[typed["name"]].options, **typed})
+        # What the user did not state must not count as stated.
+        architecture.model_fields_set.intersection_update(typed)
+        return architecture
+
+    @field_validator("encoder", "width", "fusion", "context", "shared")
+    @classmethod
+    def _applies(cls, value: Any, info: ValidationInfo) -> Any:
+        name, key = info.data.get("name", "default"), str(info.field_name)
+        options = PRESETS[name].options
+        if key not in options and value != cls.model_fields[key].default:
+            raise ValueError(f"expected no `{key}` for '{name}', which takes {', '.join(options)}")
+        if value is None and name != "default":
+            raise ValueError(f"expected a timm model for '{name}', such as {options[key]}")
+        return value
+
+    @property
+    def pools_globally(self) -> bool:
+        """Whether features are pooled over the whole input, so that its size changes the answer."""
+        return (
+            PRESETS[self.name].pools_globally
+            or self.fusion in ("dem", "cffm")
+            or self.context not in ("dilated", "d-block", "none")
+        )

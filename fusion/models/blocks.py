@@ -1,6 +1,9 @@
 """Layers that encoders and decoders share."""
 
+from typing import Any
+
 from torch import Tensor, nn
+from torch.nn.functional import scaled_dot_product_attention
 
 
 def conv_norm_relu(
@@ -14,16 +17,21 @@ def conv_norm_relu(
     )
 
 
-class DilatedContext(nn.Module):
-    """Residual convolutions of growing dilation, which see along a road past what hides it."""
+def double_conv(inputs: int, outputs: int) -> nn.Sequential:
+    return nn.Sequential(conv_norm_relu(inputs, outputs), conv_norm_relu(outputs, outputs))
 
-    def __init__(self, channels: int, dilations: tuple[int, ...] = (1, 2, 4)) -> None:
-        super().__init__()
-        self.steps = nn.ModuleList(
-            conv_norm_relu(channels, channels, dilation=d) for d in dilations
-        )
 
-    def forward(self, features: Tensor) -> Tensor:
-        for step in self.steps:
-            features = features + step(features)
-        return features
+def conv_norm(inputs: int, outputs: int, kernel: int = 3, *, stride: int = 1) -> nn.Sequential:
+    return nn.Sequential(*conv_norm_relu(inputs, outputs, kernel, stride=stride)[:2])
+
+
+def attend(queries: Tensor, keys: Tensor, values: Tensor, scale: float | None = None) -> Tensor:
+    """Attention between the positions of maps `(n, channel, ...)`, laid out like the queries."""
+    rows = (part.flatten(2).mT.contiguous().unsqueeze(1) for part in (queries, keys, values))
+    attended = scaled_dot_product_attention(*rows, scale=scale)  # type: ignore[arg-type, misc]
+    return attended.squeeze(1).mT.unflatten(2, queries.shape[2:])
+
+
+def members(modules: nn.ModuleList) -> list[Any]:
+    """The modules of a list, whose own methods its type would hide."""
+    return list(modules)

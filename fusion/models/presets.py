@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -12,19 +13,67 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Preset:
+    network: str = "network:default_network"
+    """What builds it, in this package. By name, so that reading a project file needs no torch."""
+    options: Mapping[str, Any] = field(default_factory=dict)
+    """The keys of the `model` section that it takes, with their defaults."""
     loss: Mapping[str, float] = field(default_factory=lambda: {"bce": 1.0, "dice": 1.0})
     heads: Mapping[str, float] = field(default_factory=dict)
     """Heads besides the target's own, with their loss weights."""
     recipe: Mapping[str, Any] = field(default_factory=dict)
     """Defaults for the `training` section."""
+    pools_globally: bool = False
 
 
-PRESETS: Mapping[str, Preset] = {"default": Preset()}
+def _adam(learning_rate: float, **augment: bool) -> dict[str, Any]:
+    """The published recipes have one rate for all weights, and drop no sources."""
+    return {
+        "optimiser": "adam",
+        "learning_rate": learning_rate,
+        "pretrained_rate": 1.0,
+        "augment": {"drop": 0.0, **augment},
+    }
+
+
+_RESNET34 = {"encoder": "resnet34.tv_in1k"}
+_STOCK = "stock:StockNetwork"
+
+PRESETS: Mapping[str, Preset] = {
+    "default": Preset(
+        options={
+            "encoder": "resnet18.tv_in1k",
+            "width": 32,
+            "fusion": "gated",
+            "context": "dilated",
+        }
+    ),
+    "deepdualmapper": Preset(
+        "deepdualmapper:DeepDualMapper",
+        {"width": 16},
+        loss={"bce": 1.0},
+        recipe=_adam(1e-4, quadrant=True) | {"schedule": "constant"},
+    ),
+    "cmmpnet": Preset("linknet:CMMPNet", _RESNET34, recipe=_adam(1e-4), pools_globally=True),
+    "msfanet": Preset(
+        "msfanet:MSFANet",
+        {"encoder": "hrnet_w32", "pretrained": False, "shared": True},
+        recipe=_adam(2e-4),
+        pools_globally=True,
+    ),
+    "mtmsaf": Preset("linknet:MTMSAF", _RESNET34, heads={"junction": 0.5}, recipe=_adam(2e-4)),
+    "dlinknet": Preset("linknet:DLinkNet", _RESNET34, recipe=_adam(2e-4)),
+    "dlinknet-1d": Preset("linknet:DLinkNet1D", _RESNET34, recipe=_adam(2e-4, gps=True)),
+    "unet": Preset(_STOCK, _RESNET34),
+    "unet++": Preset(_STOCK, _RESNET34),
+    "linknet": Preset(_STOCK, _RESNET34),
+    "pspnet": Preset(_STOCK, _RESNET34, pools_globally=True),
+    "deeplabv3+": Preset(_STOCK, _RESNET34, pools_globally=True),
+    "segformer": Preset(_STOCK, _RESNET34),
+}
 
 
 def build_network(
     inputs: Mapping[str, "Input"], heads: Sequence[str], architecture: "Architecture"
 ) -> "Network":
-    from fusion.models.network import FusionNetwork
-
-    return FusionNetwork(inputs, heads, architecture)
+    build = resolve_name(f"{__package__}.{PRESETS[architecture.name].network}")
+    return build(inputs, heads, architecture)
