@@ -1,25 +1,37 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import rasterio
 import torch
 
 from fusion.checkpoint import Model
-from fusion.models.presets import PRESETS, Preset
+from fusion.device import Device
+from fusion.inputs import Input
+from fusion.models.architecture import Architecture
+from fusion.models.presets import PRESETS, build_network
 from fusion.project import load_project
 from fusion.run import run
 from fusion.targets import Buildings, Roads
 from fusion.training.cache import EXTRA_HEADS, LABELS
 from fusion.training.ground import prepare_ground
+from fusion.training.loop import optimise
+from fusion.training.objective import Objective
 from fusion.training.recipe import Recipe
 from fusion.training.settings import Training
+from fusion.training.train import with_first_heads
 from sensors.errors import InputError
 from sensors.source import parse_options
 
-PUBLISHED = Preset(
+PUBLISHED = replace(
+    PRESETS["default"],
     loss={"focal": 1.0},
     heads={"junction": 0.5},
     recipe={"optimiser": "adam", "learning_rate": 1e-4, "augment": {"drop": 0, "gps": 1}},
 )
+
+BAND = Input(sensor="optical", options={}, bands=["b"], units=[], stride=1, mean=[], spread=[])
+INPUTS = {"image": BAND, "other": BAND}
 
 
 def settings(**typed):
@@ -92,7 +104,7 @@ def test_extra_heads_lie_on_the_labels_and_not_on_held_out_ground(project, tmp_p
 
 
 @pytest.mark.parametrize(
-    ("preset", "kept"), [(Preset(), ("road",)), (PUBLISHED, ("road", "junction"))]
+    ("preset", "kept"), [(PRESETS["default"], ("road",)), (PUBLISHED, ("road", "junction"))]
 )
 def test_a_run_with_every_head_maps_only_its_products(project, tmp_path, monkeypatch, preset, kept):
     monkeypatch.setitem(PRESETS, "default", preset)
@@ -110,3 +122,31 @@ def test_a_run_with_every_head_maps_only_its_products(project, tmp_path, monkeyp
     assert np.isfinite(card.training["loss"]).all()
     with rasterio.open(next((tmp_path / "probability").iterdir())) as raster:
         assert raster.descriptions == kept
+
+
+@pytest.mark.parametrize("name", PRESETS)
+def test_cutting_off_the_helping_heads_leaves_the_products_as_they_were(name):
+    small = {"encoder": "resnet10t"} if "resnet" in PRESETS[name].options.get("encoder", "") else {}
+    architecture = Architecture(name=name, pretrained=False, **small)
+    bands, kept = ["road", "junction", "edge"], 1 + len(PRESETS[name].heads)
+    sources = {source: torch.randn(2, 1, 64, 64) for source in INPUTS}
+    with torch.no_grad():
+        network = build_network(INPUTS, bands, architecture)
+        network(sources)  # So that the norms have statistics of their own.
+        cut = with_first_heads(network, INPUTS, bands[:kept], architecture)
+        torch.testing.assert_close(cut(sources), network.eval()(sources)[:, :kept])
+
+
+def test_the_loop_follows_the_optimiser_and_supervises_side_outputs(tmp_path):
+    network = build_network(INPUTS, ["road"], Architecture(name="deepdualmapper", width=4))
+    biases = network.classifiers[0].bias, network.classifiers[-1].bias
+    before = [bias.item() for bias in biases]
+    crop = {name: torch.rand(1, 64, 64) for name in (*INPUTS, LABELS)}
+    one_step = settings(crops=1, crop_size=64, batch_size=16, learning_rate=0.01)
+    recipe = one_step.following(PRESETS["deepdualmapper"])
+    objective, cpu = Objective(recipe.loss, {}, share=0.5), Device.choose("cpu")
+    optimise(network, lambda rng: crop, objective, recipe, cpu, tmp_path / "state.safetensors")
+    # At a constant rate and without decay, Adam's first step is as long as its learning rate.
+    steps = [abs(bias.item() - old) for bias, old in zip(biases, before, strict=True)]
+    assert steps == pytest.approx([0.01, 0.01], rel=1e-3)
+    assert network.side_outputs == []
