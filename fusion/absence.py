@@ -17,9 +17,9 @@ from sensors.grid import Scene
 Without = Callable[[Scene, Sequence[str | None]], xr.DataArray]
 """A scene's lazy probability with a band for each source left out; `None` leaves out none."""
 
-MAX_PIXELS = 24_000_000
+MAX_PIXELS = 2**25
 """More test ground than this is sampled, so that neither time nor memory grows with it."""
-_WINDOW = 1024
+_WINDOW = 2048
 _SCORES = ("iou", "precision", "recall", "pixel_f1")
 
 

@@ -3,7 +3,7 @@
 import copy
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from functools import reduce
+from functools import partial, reduce
 from itertools import pairwise, product
 
 import numpy as np
@@ -16,6 +16,7 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from fusion.checkpoint import Model
 from fusion.device import Device
+from fusion.models.encoders import TimmEncoder
 from fusion.training.augment import mirror
 from sensors.blending import Tiles, blend_tiles
 from sensors.grid import Scene
@@ -42,6 +43,9 @@ class Predictor:
         self.network = _for_inference(copy.deepcopy(model.network).eval()).to(  # type: ignore[call-overload]
             device.place, device.dtype, memory_format=torch.channels_last
         )
+        for module in self.network.modules():
+            if isinstance(module, TimmEncoder):
+                vars(module)["forward"] = _RememberBlank(partial(type(module).forward, module))
 
     def __call__(self, sources: Mapping[str, torch.Tensor]) -> np.ndarray:
         """A batch of normalised sources to probabilities `(n, head, y, x)`."""
@@ -154,6 +158,21 @@ def _for_inference(network: nn.Module) -> nn.Module:
             if type(child) is nn.MaxPool2d and repr(child) == repr(nn.MaxPool2d(3, 2, 1)):
                 setattr(module, name, _StemPool())
     return network
+
+
+class _RememberBlank:
+    """An absent source is all zeros in every tile, so it is encoded once for each size."""
+
+    def __init__(self, encode: Callable[[torch.Tensor], Mapping[int, torch.Tensor]]) -> None:
+        self.encode = encode
+        self.shape, self.features = torch.Size(), dict[int, torch.Tensor]()
+
+    def __call__(self, pixels: torch.Tensor) -> Mapping[int, torch.Tensor]:
+        if pixels[..., ::64, ::64].any() or pixels.any():
+            return self.encode(pixels)
+        if pixels.shape != self.shape:
+            self.shape, self.features = pixels.shape, dict(self.encode(pixels))
+        return {scale: features.clone() for scale, features in self.features.items()}
 
 
 class _StemPool(nn.Module):
