@@ -1,15 +1,18 @@
 """Commands that work on a project or a model."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from fusion.cli.shared import Area, Overwrite, adapter_options, assignments, show
+from fusion.cli.shared import Area, Overwrite, adapter_options, assignments, show, yaml_value
 
 commands = typer.Typer()
 
-ProjectFile = Annotated[Path, typer.Argument(metavar="PROJECT.yaml")]
+ProjectFile = Annotated[
+    Path, typer.Argument(metavar="PROJECT.yaml", help="Or the folder of a known dataset.")
+]
 Out = Annotated[Path, typer.Option(metavar="DIR", help="The folder for the results.")]
 Device = Annotated[str | None, typer.Option(help="cuda, mps or cpu. Default: the best there is.")]
 ChunkSize = Annotated[
@@ -27,7 +30,7 @@ def demo(
 
     for target, scores in demo(folder, overwrite=overwrite).items():
         typer.echo(f"\nSimulated {target}")
-        show(scores)
+        _show_scores(scores)
     typer.echo(f"Open {folder / 'report.html'}")
 
 
@@ -42,7 +45,7 @@ def run(
     """Stack, train, predict, vectorise, score and report. Run it again to resume."""
     from fusion.run import run
 
-    show(run(project, out, chunk_size=chunk_size, device=device, overwrite=overwrite))
+    _show_scores(run(project, out, chunk_size=chunk_size, device=device, overwrite=overwrite))
     typer.echo(f"Open {out / 'report.html'}")
 
 
@@ -68,6 +71,45 @@ def train(
 
 
 @commands.command()
+def compare(
+    project: ProjectFile,
+    models: Annotated[
+        str,
+        typer.Option(metavar="A,B", help="Names, or options as in '{name: unet, encoder: ...}'."),
+    ],
+    out: Out,
+    sources: Annotated[
+        str | None,
+        typer.Option(metavar="A,B,A+B", help="Subsets of the sources. Default: all together."),
+    ] = None,
+    seeds: Annotated[int, typer.Option(min=1, help="How many seeds to train each with.")] = 1,
+    crops: Annotated[
+        int | None, typer.Option(min=1, help="The budget of each. Default: the project's.")
+    ] = None,
+    chunk_size: ChunkSize = None,
+    device: Device = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Train and score models on one split and budget. Run it again to resume."""
+    from fusion.compare import compare
+    from fusion.compare.table import markdown
+
+    subsets = sources.replace(" ", "").split(",") if sources else []
+    table = compare(
+        project,
+        out,
+        models=yaml_value(f"[{models}]"),
+        sources=[subset.split("+") for subset in subsets],
+        seeds=seeds,
+        crops=crops,
+        chunk_size=chunk_size,
+        device=device,
+        overwrite=overwrite,
+    )
+    typer.echo(f"{markdown(table)}Open {out / 'report.html'}")
+
+
+@commands.command()
 def predict(
     model: Path,
     sources: Annotated[list[str], typer.Argument(metavar="NAME=PATH...")],
@@ -80,6 +122,13 @@ def predict(
     probability_only: Annotated[
         bool, typer.Option("--probability-only", help="Skip the vectors and the report.")
     ] = False,
+    flips: Annotated[
+        bool, typer.Option("--flips", help="Average over flips and quarter turns: 8 passes.")
+    ] = False,
+    ensemble: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="MODEL", help="A further model to average with. Repeat for more."),
+    ] = None,
     chunk_size: ChunkSize = None,
     device: Device = None,
     overwrite: Overwrite = False,
@@ -100,8 +149,16 @@ def predict(
         out,
         area=area,
         probability_only=probability_only,
+        flips=flips,
+        ensemble=ensemble or (),
         chunk_size=chunk_size,
         device=device,
         overwrite=overwrite,
     )
     typer.echo(out)
+
+
+def _show_scores(scores: Mapping[str, Any]) -> None:
+    where = " (sample)" if "without_sample" in scores else ""
+    absences = {f"iou without {n}{where}": s["iou"] for n, s in scores.get("without", {}).items()}
+    show({key: value for key, value in scores.items() if not isinstance(value, dict)} | absences)
