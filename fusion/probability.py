@@ -77,7 +77,8 @@ class Probabilities(Files):
     @cached_property
     def _rasters(self) -> list[RasterFile]:
         rasters = [_without_alpha(RasterFile.open(path, crs=self.crs)) for path in self.files]
-        rasters = [replace(r, bands=(1,)) if r.names == self.heads else r for r in rasters]
+        known = (self.heads, ("road", "junction"))
+        rasters = [replace(r, bands=(1,)) if r.names in known else r for r in rasters]
         # A dark tile alone could pass for a mask, so files of one kind share one scale.
         kinds: dict[object, list[RasterFile]] = defaultdict(list)
         for raster in rasters:
