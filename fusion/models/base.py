@@ -76,7 +76,8 @@ class Network(nn.Module):
                 total = weights.new_zeros(*part.shape[:2], rows, columns)
             total[..., top:bottom, left:right] += part * taper
             weights[top:bottom, left:right] += taper
-        return total / weights  # type: ignore[operator]
+        assert total is not None
+        return total / weights
 
 
 def _padded(pixels: Tensor, rows: int, columns: int) -> Tensor:
