@@ -32,6 +32,8 @@ class DBlock(nn.Module):
         self.steps = nn.ModuleList(
             nn.Conv2d(channels, channels, 3, padding=d, dilation=d) for d in (1, 2, 4, 8)
         )
+        for step in self.steps:
+            nn.init.zeros_(step.get_parameter("bias"))
 
     def forward(self, features: Tensor) -> Tensor:
         total = features
