@@ -22,9 +22,11 @@ def measure_cost(predictor: Predictor) -> dict[str, float]:
             for name, source in inputs.items()
         }
 
+    # A network that predicts in windows is counted on one, without their overlap.
+    side = predictor.model.network.window or _COUNTED_SIZE
     # The counter sees attention only when it is spelled out as products of matrices.
     with torch.no_grad(), sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
-        small = noise(1, _COUNTED_SIZE)
+        small = noise(1, side)
         predictor.network({name: x.to(device.place, device.dtype) for name, x in small.items()})
 
     count = 1 if device.is_cpu else GPU_BATCH
@@ -35,6 +37,6 @@ def measure_cost(predictor: Predictor) -> dict[str, float]:
         seconds.append(time.perf_counter() - started)
     return {
         "parameters": sum(weight.numel() for weight in predictor.model.network.parameters()),
-        "gflop_per_mpx": counter.get_total_flops() / _COUNTED_SIZE**2 / 1e3,
+        "gflop_per_mpx": counter.get_total_flops() / side**2 / 1e3,
         "mpx_per_second": count * TILE**2 / 1e6 / min(seconds),
     }

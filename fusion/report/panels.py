@@ -75,7 +75,7 @@ def draw_reliance(changes: Mapping[str, np.ndarray]) -> Panel:
     colours = np.array([ImageColor.getrgb(colour) for colour in legend.values()], np.float32) / 255
     moves = np.stack(list(changes.values()))
     fractions = colours.T[:, moves.argmax(axis=0)] * moves.max(axis=0)
-    caption = "the brighter, the more the probability changes without"
+    caption = "brightness is the change in probability without that source"
     return Panel("Relied on", caption, _colour(fractions, None), legend)
 
 

@@ -189,6 +189,8 @@ def test_mistakes_fail_before_any_training(
 
 
 class Pointwise(nn.Module):
+    window = None
+
     def __init__(self, band):
         super().__init__()
         self.band, self.conv = band, nn.Conv2d(1, 1, 3, padding=1, bias=False)
