@@ -35,7 +35,7 @@ def optimise(
     losses = _restore(network, optimiser, state_path) if state_path.exists() else []
     if losses:
         say(f"Resuming at step {len(losses)} of {steps}.")
-    saved_at = time.monotonic()
+    save_at = time.monotonic() + SAVE_EVERY_SECONDS
     for step in progress(range(len(losses), steps), "Training"):
         # Seeded by the step, so that a resumed run draws what an unbroken one would.
         rng = np.random.default_rng([settings.seed, step])
@@ -54,9 +54,10 @@ def optimise(
             group["lr"] = group["peak"] * pace
         optimiser.step()
         losses.append(loss.item())
-        if time.monotonic() - saved_at > SAVE_EVERY_SECONDS or step == steps - 1:
+        if (now := time.monotonic()) > save_at or step == steps - 1:
             _save(network, optimiser, losses, state_path)
-            saved_at = time.monotonic()
+            # A large network saves less often, so that saving stays a small share of the time.
+            save_at = now + SAVE_EVERY_SECONDS * max(time.monotonic() - now, 1)
     network.eval()
     return losses
 

@@ -59,12 +59,6 @@ def lovasz(logits: Tensor, labels: Tensor) -> Tensor:
     return torch.stack(by_head)
 
 
-def bce_dice(logits: Tensor, labels: Tensor) -> Tensor:
-    """Cross-entropy plus Dice. Heads after the first share a weight of one between them."""
-    by_head = bce(logits, labels) + dice(logits, labels)
-    return by_head[0] + by_head[1:].sum() / max(len(by_head) - 1, 1)
-
-
 def _overlap_and_total(logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
     probability, labels = logits.sigmoid() * labels.isfinite(), labels.nan_to_num()
     # The minimum is the product for labels of 0 and 1, and does not push softer ones to those.

@@ -58,7 +58,8 @@ def split_blocks(counts: Sequence[np.ndarray], *, with_test: bool) -> Split:
     blocks.sort(key=lambda block: totals[block][1] / totals[block][0])
 
     test = _evenly(blocks, round(TEST_SHARE * len(blocks))) if with_test else []
-    rest = [block for block in blocks if block not in set(test)]
+    taken = set(test)
+    rest = [block for block in blocks if block not in taken]
     validation = _evenly(rest, min(round(VALIDATION_SHARE * len(blocks)), MAX_VALIDATION_BLOCKS))
     training_cells = [np.ones(count.shape[1:], bool) for count in counts]
     for block in (*test, *validation):

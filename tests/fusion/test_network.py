@@ -6,7 +6,7 @@ from fusion.inputs import Input
 from fusion.models.architecture import Architecture
 from fusion.models.network import FusionNetwork
 from fusion.training.augment import mirror
-from fusion.training.losses import bce_dice
+from fusion.training.losses import bce
 
 SENSORS = [
     ("optical", 3, 1),
@@ -37,7 +37,7 @@ def test_gradients_reach_every_weight(count, encoder):
         weight.data += 0.01
     logits = network(batch)
     assert logits.shape == (2, 2, 64, 96)
-    bce_dice(logits, torch.rand_like(logits).round()).backward()
+    bce(logits, torch.rand_like(logits).round()).sum().backward()
     assert [name for name, weight in network.named_parameters() if not weight.grad.any()] == []
 
 
@@ -58,14 +58,6 @@ def test_preparing_for_inference_changes_nothing(encoder):
     expected = network.eval()(batch)
     with torch.inference_mode():
         torch.testing.assert_close(_for_inference(network)(batch), expected, atol=1e-4, rtol=1e-4)
-
-
-def test_unlabelled_pixels_get_no_gradient():
-    logits = torch.zeros(1, 1, 1, 3, requires_grad=True)
-    loss = bce_dice(logits, torch.tensor([[[[1, 0, torch.nan]]]]))
-    loss.backward()
-    assert loss.item() == pytest.approx(0.6931 + 1 - 2 / 3, abs=1e-4)
-    assert logits.grad.sign().flatten().tolist() == [-1, 1, 0]
 
 
 @pytest.mark.parametrize("symmetry", range(8))
