@@ -71,17 +71,6 @@ class _ProjectFile(Options):
     training: Training = Training()
 
 
-class _Labels(Labels):
-    """A project asks for the footprints once a scene, and there may be thousands of both."""
-
-    def footprints(self) -> list[Footprint]:
-        return self._footprints
-
-    @cached_property
-    def _footprints(self) -> list[Footprint]:
-        return super().footprints()
-
-
 @dataclass(frozen=True)
 class TestSet:
     """Empty `sources` mean the project's own; no truth means blocks held out of its labels."""
@@ -199,7 +188,7 @@ def load_project(project: PathLike | Project) -> Project:
     def labels(key: str, entry: object) -> Labels | None:
         if entry is None:
             return None
-        return parse_options(_Labels, _as_options(entry), f"{project}, {key}", path.parent)
+        return parse_options(Labels, _as_options(entry), f"{project}, {key}", path.parent)
 
     def truth(key: str, entry: object, *shared: str) -> Labels | None:
         """Test labels, drawn like the training labels. A bare path shares more of their options."""

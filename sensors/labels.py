@@ -56,6 +56,10 @@ class Labels(Files):
         return find_files(self.area, VECTOR_SUFFIXES) if isinstance(self.area, list) else []
 
     def footprints(self) -> list[Footprint]:
+        return self._footprints
+
+    @cached_property
+    def _footprints(self) -> list[Footprint]:
         if self.is_vector:
             return [Footprint(self._labelled_outline, self.width)]
         return [mask.footprint for mask in self._masks]
