@@ -34,8 +34,20 @@ _FILTERS = """
 _STAGES = {f"readers.{name}" for name in (*_READER_OF.values(), "copc")} | {
     f"filters.{name}" for name in _FILTERS.split()
 }
-_UNSAFE_OPTIONS = {"log", "option_file", "debug", "dir", "ogr", "candidate"}
-"""These write logs or debugging rasters, or bring in options, queries or readers unchecked."""
+# Other options load libraries (`plugin`), write files (`log`, `dir`) or bring in unchecked readers.
+_OPTIONS = """
+    a_srs algorithm allow_extrapolation always_up assignment bounds cell cell_size class classbits
+    compression condition count cut default_srs dimension dimensions discard_missing_points distance
+    domain error_on_failure exponential expression extra_dims feature_set filename fix_dims
+    flip_coordinates ground_class groups hdiff header ignore ignore_missing_vlrs ignore_vlr
+    in_axis_ordering in_coord_epoch in_srs initial_distance inputs invert iterations k knn limit
+    limits mad_multiplier matrix max_distance max_window_size mean_k method min_k mode multiplier
+    normalize nosrs offset only_ground optimized order origin origin_x origin_y origin_z other_class
+    out_axis_ordering out_coord_epoch out_srs outside override_srs point polygon radius refine
+    requests resolution returns rigidness scalar scale_z separator skip slope smooth
+    spatialreference srs_vlr_order start step stride tag threads thresh1 thresh2 threshold type
+    use_eb_vlr value viewpoint where where_merge window
+"""
 Stage = dict[str, Any]
 
 
@@ -84,13 +96,13 @@ def _checked(written: object, path: str, *, is_output: bool) -> Stage:
     if not isinstance(filename, str):
         raise InputError(f"{path} has the stage {written!r}; expected a file name or an object.")
     kind = stage.setdefault("type", "a writer" if is_output else _reader_of(filename))
-    unsafe = sorted(_UNSAFE_OPTIONS.intersection(key.strip().lower() for key in stage))
+    unsafe = sorted(stage.keys() - _OPTIONS.split())
     if str(kind) not in _STAGES or unsafe:
-        found = f"the option '{unsafe[0]}'" if unsafe else f"{kind or 'an unknown reader'}"
+        found = f"the option '{unsafe[0]}'" if str(kind) in _STAGES else kind or "an unknown reader"
         raise InputError(
             f"{path} uses {found}{filename and f' ({filename})'}, but a source may only read and "
-            "filter points: it may not write files or run code. Remove it, or run the pipeline "
-            "with `pdal pipeline` and use its output."
+            "filter points, with known options: it may not write files or run code. Remove it, "
+            "or run the pipeline with `pdal pipeline` and use its output."
         )
     if is_remote(filename):
         raise InputError(f"{path} reads {filename}; expected a local file. Download it first.")

@@ -178,6 +178,7 @@ def pipeline(folder, *stages):
         {"type": "filters.smrf", "dir": "."},
         {"type": "filters.csf", "debug": True},
         {"type": "filters.head", "log": "out.txt"},
+        {"type": "filters.head", "plugin": "libpdal_plugin_filter_absent.so"},
     ],
 )
 def test_pipelines_may_not_write_or_run_code(tmp_path, stage):
