@@ -47,6 +47,7 @@ class Lidar(Source):
 
     def features(self, grid: GeoBox, fitted: Fitted) -> xr.DataArray:
         """Height above ground stands in for the altitudes, which say nothing elsewhere."""
+        self._check_not_all_noise(grid.crs)
         return self._layer(grid, ["height" if b in ("dsm", "dtm") else b for b in self.bands])
 
     def height_above_ground(self, grid: GeoBox) -> xr.DataArray | None:
@@ -55,6 +56,7 @@ class Lidar(Source):
 
     def building_probability(self, grid: GeoBox) -> xr.DataArray:
         """One band, `building`: 0.5 or more on a building, and NaN where there are no points."""
+        self._check_not_all_noise(grid.crs)
         patches = building_patches(*self._in_crs(grid.crs), self.spacing)
         return tiling.generate(patches.read, grid, ["building"])
 
@@ -97,6 +99,12 @@ class Lidar(Source):
             return pipelines.open_with_pdal(path, self.crs, up)
         return LasFile.open(path, path, self.crs, up)
 
+    def _check_not_all_noise(self, crs: CRS) -> None:
+        """Decodes one block, unless that has nothing to keep."""
+        cloud, _ = self._in_crs(crs)
+        if not any(block.size for file in self.opened for block in cloud.overview(file)):
+            raise only_noise(self.files[0])
+
     def _layer(self, grid: GeoBox, bands: Sequence[Band]) -> xr.DataArray:
         bands = list(dict.fromkeys(bands))
         resolution = abs(grid.transform.determinant) ** 0.5
@@ -117,3 +125,7 @@ class Lidar(Source):
     @cached_property
     def _clouds(self) -> dict[CRS, tuple[Cloud, Patches]]:
         return {}
+
+
+def only_noise(path: str) -> InputError:
+    return InputError(f"{path} is empty but for noise and withheld points. Check its classes.")

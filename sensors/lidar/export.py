@@ -19,7 +19,7 @@ from sensors.cog import write_cog
 from sensors.errors import InputError
 from sensors.files import PathLike, check_output
 from sensors.grid import metric_crs, reproject
-from sensors.lidar.adapter import Lidar
+from sensors.lidar.adapter import Lidar, only_noise
 from sensors.lidar.gridding import cells_of
 from sensors.lidar.las import Block, LasFile
 from sensors.lidar.surface import Mending
@@ -60,9 +60,7 @@ def dsm(
             for number, each in enumerate(blocks)
         ]
         if not sum(dask.compute(*tasks, scheduler="threads")):
-            raise InputError(
-                f"{source.files[0]} is empty but for noise and withheld points. Check its classes."
-            )
+            raise only_noise(source.files[0])
         mending = Mending.of(source.spacing, resolution) if fill else None
         layer = tiling.generate(partial(canvas.read, mending), grid, ["dsm"], "m")
         with dask.config.set(scheduler="threads"):

@@ -4,6 +4,7 @@ import pytest
 from affine import Affine
 
 from sensors import tiling
+from sensors.errors import InputError
 from sensors.layer import band_names
 from sensors.lidar import las, store
 from sensors.source import open_source
@@ -209,3 +210,11 @@ def test_delft_footprints(data, classes, least):
     folder = data / "tasks/delft"
     source = open_source("lidar", folder / "*.laz", crs="EPSG:28992", classes=classes)
     assert delft_iou(source, folder) >= least
+
+
+def test_a_cloud_of_noise_is_not_a_town_without_buildings(lidar):
+    source = lidar(garden(8) | {"classification": 7})
+    with pytest.raises(InputError, match="empty but for noise"):
+        source.building_probability(GRID)
+    with pytest.raises(InputError, match="empty but for noise"):
+        source.features(GRID, {})
