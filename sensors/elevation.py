@@ -1,6 +1,7 @@
 """The `elevation` adapter: ready-made surface, terrain and height rasters."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -28,6 +29,8 @@ _ANY_KIND = {"elevation", "height", "altitude"}.union(*_WORDS.values())
 _LOWEST, _HIGHEST = -500, 9000
 """Metres beyond which a value is an untagged nodata, such as -9999."""
 _SAMPLE_METRES, _SAMPLE_FILES = 100, 8
+_TALLEST = 250
+"""Metres above ground that the top of a typical hectare stays below, even downtown."""
 
 
 class _Heights(RasterFile):
@@ -41,10 +44,10 @@ class _Heights(RasterFile):
 class Elevation(Source):
     sensor = "elevation"
     suffixes = (*RASTER_SUFFIXES, ".asc", ".hgt", ".bil", ".dem")
-    file_options = Source.file_options | {"dtm", "units", "nodata", "band"}
+    file_options = Source.file_options | {"kind", "dtm", "units", "nodata", "band"}
 
     kind: Kind | None = None
-    """Default: `height` if the ground lies at 0 throughout, else as the name says, else `dsm`."""
+    """Default: as the name says, else `height` if the ground lies at 0 throughout, else `dsm`."""
     dtm: Paths | None = None
     """The terrain under a DSM. Default: estimated by the LiDAR ground filter."""
     units: HeightUnit | None = None
@@ -85,6 +88,12 @@ class Elevation(Source):
 
     def height_above_ground(self, grid: GeoBox) -> xr.DataArray | None:
         """One band, `height`, in metres. None for a terrain model, on which nothing stands."""
+        if self.found_kind == "height" and not self.units and self._typical_top > _TALLEST:
+            raise InputError(
+                f"{self.files[0]} typically rises {self._typical_top:,.0f} m above the ground, so "
+                "it is in another unit or holds altitudes. State `units: cm` or `kind: dsm`, or "
+                "tag its unit (gdal_edit -units cm). If it is right, state `units: m`."
+            )
         if self.found_kind == "height" or self.dtm:
             return self.layer(grid).sel(band=["height"])
         if self.found_kind == "dtm":
@@ -101,7 +110,7 @@ class Elevation(Source):
 
     @classmethod
     def recognises(cls, path: str) -> bool:
-        """One band that has a unit of length, a vertical CRS or a telling name."""
+        """One band that has a unit of length, a vertical CRS or a telling name or folder."""
         if not super().recognises(path):
             return False
         try:
@@ -109,7 +118,9 @@ class Elevation(Source):
                 if raster.count != 1:
                     return False
                 is_length = metres_in(raster.units[0] or "") or vertical_unit(raster.crs)
-                words = _words(path, raster.descriptions[0] or "")
+                words = _words(path, raster.descriptions[0] or "") | {
+                    Path(path).parent.name.lower()
+                }
                 return bool(is_length or words & _ANY_KIND) or raster.driver == "SRTMHGT"
         except InputError:
             return False
@@ -129,10 +140,13 @@ class Elevation(Source):
         first = self.rasters[0]
         words = _words(first.path, first.names[first.bands[0] - 1])
         named = [kind for kind, telling in _WORDS.items() if words & telling]
-        if len(named) == 1:
+        if len(named) == 1 and not words & {"normalized", "normalised", "norm"}:
             return named[0]
-        some = self.rasters[:: -(-len(self.rasters) // _SAMPLE_FILES)]
-        return "height" if _ground_is_zero(some) else "dsm"
+        return "height" if _ground_is_zero(self.rasters) else "dsm"
+
+    @cached_property
+    def _typical_top(self) -> float:
+        return float(np.median([np.nanmax(metres) for _, metres in _hectares(self.rasters)] or 0))
 
     def _read_surface(self, window: GeoBox) -> np.ndarray:
         return mosaic(self.rasters, window, ["dsm"]).data.compute(scheduler="synchronous")
@@ -177,18 +191,26 @@ def _words(path: str, band: str) -> set[str]:
     return set(re.findall("[a-z]+", f"{Path(path).stem} {band}".lower()))
 
 
-def _ground_is_zero(rasters: list[RasterFile]) -> bool:
-    """Whether nearly every sampled hectare reaches down to 0, and no further."""
-    lows = []
-    for raster in rasters:
+def _hectares(rasters: list[RasterFile]) -> Iterator[tuple[RasterFile, np.ndarray]]:
+    """Some hectares of some files. A flat sea at 0 says nothing about the land, and is left out."""
+    for raster in rasters[:: -(-len(rasters) // _SAMPLE_FILES)]:
         side = int(np.clip(_SAMPLE_METRES / raster.footprint.resolution, 4, 512))
         windows = tiling.windows(raster.grid, side)
         for index in np.random.default_rng(0).permutation(len(windows))[:16]:
             metres = raster.read_window(*windows[index])
-            # A flat sea at 0 says nothing about the land.
             if np.nan_to_num(metres).any():
-                lows.append(np.nanpercentile(metres, 1))
-    return not lows or bool(np.mean(np.abs(lows) < 0.5) >= 0.8)
+                yield raster, metres
+
+
+def _ground_is_zero(rasters: list[RasterFile]) -> bool:
+    """Whether nearly every sampled hectare reaches down to 0, and no further."""
+    reaches = []
+    for raster, metres in _hectares(rasters):
+        low = np.nanpercentile(metres, 1)
+        # A nodata tag of 0 hides the ground, and leaves only what stands on it.
+        is_hidden = raster.nodata == 0 and np.isnan(metres).mean() > 1 / 3 and 0 < low < 10
+        reaches.append(abs(low) < 0.5 or is_hidden)
+    return not reaches or bool(np.mean(reaches) >= 0.8)
 
 
 def _height(surface: np.ndarray, terrain: np.ndarray) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import cast
 
 import geopandas as gpd
 import xarray as xr
@@ -60,4 +61,4 @@ def _heights(elevation: Elevation, grids: Sequence[GeoBox]) -> list[xr.DataArray
             f"{elevation.path[0]} is a {elevation.found_kind.upper()}, whose ground does not lie "
             "at 0; expected height above ground. Subtract the terrain from the surface."
         )
-    return [elevation.layer(grid) for grid in grids]
+    return [cast(xr.DataArray, elevation.height_above_ground(grid)) for grid in grids]

@@ -106,3 +106,24 @@ def test_recognises_only_evident_heights(write):
     evident = [write("dsm_1.tif", TERRAIN), write("a.tif", HEIGHT, metadata={"units": ["metre"]})]
     others = [write("pan.tif", TERRAIN), write("demo.tif", HEIGHT), write("dem.tif", [HEIGHT] * 3)]
     assert [Elevation.recognises(str(path)) for path in evident + others] == [1, 1, 0, 0, 0]
+    assert Elevation.recognises(str(write("DEM/433.tif", TERRAIN)))
+
+
+@pytest.mark.parametrize(
+    ("name", "pixels", "nodata", "kind"),
+    [
+        ("dsm_normalized.tif", HEIGHT, None, "height"),
+        ("a.tif", HEIGHT, 0, "height"),
+        ("a.tif", TERRAIN * (HEIGHT > 0), 0, "dsm"),
+    ],
+)
+def test_heights_as_users_save_them(write, name, pixels, nodata, kind):
+    assert open_source("elevation", write(name, pixels, nodata=nodata)).found_kind == kind
+
+
+def test_centimetres_are_not_taken_for_metres(write):
+    path = write("chm.tif", (100 * HEIGHT).astype(np.int16))
+    with pytest.raises(InputError, match=r"rises 600 m.*units: cm"):
+        open_source("elevation", path).features(GRID, {})
+    found = open_source("elevation", path, units="cm").features(GRID, {})
+    np.testing.assert_allclose(found[0], HEIGHT, atol=1e-5)
