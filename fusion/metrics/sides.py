@@ -6,6 +6,7 @@ from typing import Literal
 
 import geopandas as gpd
 import numpy as np
+import pyogrio
 import shapely
 import xarray as xr
 from odc.geo import CRS
@@ -45,6 +46,9 @@ class Side(Files):
         """What the first band's name or the geometries say that this is."""
         if self.kind == "raster":
             return _BANDS.get(RasterFile.open(self.files[0], crs=self.crs).names[0])
+        if self.kind == "vector" and not len(self._shapes):
+            declared = str(pyogrio.list_layers(self.files[0])[:, 1])
+            return "buildings" if "Polygon" in declared else None
         dimensions = shapely.get_dimensions(self._shapes)
         return next((name for name, (count, _) in _SHAPES.items() if count in dimensions), None)
 

@@ -141,3 +141,9 @@ def test_building_f1_equals_spacenets(data, tmp_path):
             pd.read_csv(path).query("ImageId == @tile.imageID").to_csv(tmp_path / path.name)
         own = score(*(tmp_path / path.name for path in paths), target="buildings")
         assert own["building_f1"] == pytest.approx(tile.F1Score, abs=1e-12)
+
+
+def test_a_result_without_buildings_is_scored_as_buildings(tmp_path):
+    buildings(write_raster(tmp_path / "p.tif", 0 * MASK, GRID), tmp_path / "none.gpkg")
+    truth = write_raster(tmp_path / "truth.tif", MASK, GRID)
+    assert score(truth, tmp_path / "none.gpkg")["building_f1"] == 0
