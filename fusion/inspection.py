@@ -1,7 +1,9 @@
 """`geofuse inspect`: what a file is, as geofuse would read it."""
 
 import json
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +37,7 @@ def inspect(
         known = {key for name in adapters() for key in adapter(name).model_fields}
         for key in options.keys() - known:
             raise InputError(f"No sensor has the option '{key}'. {suggest(key, sorted(known))}")
-    found, sources = zip(*(_inspect(path, sensor, options) for path in paths), strict=True)
+    found, sources = zip(*(_inspect(str(path), sensor, options) for path in paths), strict=True)
     if (first := sources[0]) is not None:
         ground = [footprint.outline for footprint in first.footprints()]
         for facts, source in zip(found[1:], sources[1:], strict=True):
@@ -45,43 +47,70 @@ def inspect(
 
 
 def _inspect(
-    path: PathLike, sensor: str | None, options: Mapping[str, Any]
+    path: str, sensor: str | None, options: Mapping[str, Any]
 ) -> tuple[dict[str, Any], Source | None]:
-    facts: dict[str, Any] = {"file": str(path)}
+    facts: dict[str, Any] = {"file": path}
     source = None
     try:
-        if sensor is None and str(path).endswith(".safetensors"):
+        if sensor is None and path.endswith(".safetensors"):
             facts |= _describe_model(path)
-        elif sensor is None and str(path).lower().endswith(VECTOR_SUFFIXES) and not _claims(path):
+        elif sensor is None and path.lower().endswith(VECTOR_SUFFIXES) and not _claimant(path):
             facts |= _describe_vectors(path, options.get("crs"))
         else:
-            facts["sensor"] = sensor = sensor or guess_sensor(path)
+            facts |= {"sensor": sensor} if sensor else _guess(path)
+            sensor = facts["sensor"]
             own = {key: options[key] for key in options.keys() & adapter(sensor).model_fields}
             source = open_source(sensor, path, **own)
             facts |= source.describe()
             facts |= _describe_layer(source)
     except InputError as error:
-        return facts | {"problems": [*facts.pop("problems", []), str(error)], "usable": False}, None
+        problems = [*facts.pop("problems", []), str(error)]
+        if "also_holds" in facts:
+            problems.append("The folder mixes sensors. Name the files of one at a time.")
+        return facts | {"problems": problems, "usable": False}, None
     return facts | {"problems": facts.pop("problems", []), "usable": True}, source
 
 
-def guess_sensor(path: PathLike) -> str:
-    """The sensor of a file or, failing that, of the first file in a folder that has one."""
-    claims = _claims(path)
-    if not claims and Path(path).is_dir():
-        suffixes = [suffix for name in adapters() for suffix in adapter(name).suffixes]
-        claims = next(filter(None, map(_claims, find_files([path], suffixes))), [])
-    if not claims:
-        # The adapter that reads files of this name can say what is wrong with this one.
-        claims = [n for n in adapters() if str(path).lower().endswith(adapter(n).suffixes)]
-    if not claims:
-        raise InputError(f"{path} is of no format that geofuse knows. Name its sensor: --sensor.")
-    return claims[0]
+def _guess(path: str) -> dict[str, Any]:
+    """The `sensor` of a file or folder, and any others that a folder `also_holds`."""
+    if sensor := _claimant(path):
+        return {"sensor": sensor}
+    if Path(path).is_dir():
+        found = set(map(_claimant, _some_files(path)))
+        if sensors := [name for name in _sensors() if name in found]:
+            return {"sensor": sensors[0]} | ({"also_holds": sensors[1:]} if sensors[1:] else {})
+        raise InputError(
+            f"{path} holds no file of a sensor that geofuse knows. Name a file, or the sensor "
+            "with --sensor."
+        )
+    # The adapter that reads files of this name can say what is wrong with this one.
+    for name in _sensors():
+        if path.lower().endswith(adapter(name).suffixes):
+            return {"sensor": name, "guessed_from": "the name's ending alone"}
+    raise InputError(f"{path} is of no format that geofuse knows. Name its sensor: --sensor.")
 
 
-def _claims(path: PathLike) -> list[str]:
-    names = [*(name for name in adapters() if name not in _GENERAL_LAST), *_GENERAL_LAST]
-    return [name for name in names if name in adapters() and adapter(name).recognises(str(path))]
+def _sensors() -> list[str]:
+    return [*(name for name in adapters() if name not in _GENERAL_LAST), *_GENERAL_LAST]
+
+
+def _claimant(path: str) -> str | None:
+    for name in _sensors():
+        # A file that one adapter cannot open may be another's, which will say what is wrong.
+        with suppress(InputError):
+            if adapter(name).recognises(path):
+                return name
+    return None
+
+
+def _some_files(folder: str) -> list[str]:
+    """A few files of each ending, spread over the folder."""
+    suffixes = [suffix for name in adapters() for suffix in adapter(name).suffixes]
+    by_ending = defaultdict(list)
+    with suppress(InputError):
+        for file in find_files([folder], suffixes):
+            by_ending[Path(file).suffix].append(file)
+    return [file for files in by_ending.values() for file in files[:: len(files) // 16 + 1]]
 
 
 def _describe_layer(source: Source) -> dict[str, Any]:
@@ -93,7 +122,7 @@ def _describe_layer(source: Source) -> dict[str, Any]:
     )
     crs = footprints[0].outline.crs.proj
     return {
-        "crs": ":".join(crs.to_authority() or ()) or crs.name,
+        "crs": ":".join(crs.to_authority() or ()).upper() or crs.name,
         "resolution": round(resolution, 3),
         "extent": np.round([*bounds[:, :2].min(axis=0), *bounds[:, 2:].max(axis=0)], 6).tolist(),
         "bands": band_names(layer),
