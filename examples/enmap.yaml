@@ -14,4 +14,4 @@ labels:
   ignore: [0]
 resolution: 10  # Finer than the data only so that held-out blocks are 320 m, not whole tiles.
 model: {encoder: null}
-training: {crops: 60, crop_size: 64}  # A few seconds, too few to learn much: raise it.
+training: {crops: 60, crop_size: 64}  # Too few to learn much: raise it.
