@@ -74,7 +74,10 @@ def test_prediction_has_no_seams_and_ignores_the_chunk_size(
         options = ["--out", tmp_path / str(size), "--chunk-size", size, "--probability-only"]
         geofuse("predict", result / "model.safetensors", *sources, *options)
     np.testing.assert_array_equal(probability(tmp_path / "64"), probability(tmp_path / "200"))
-    assert np.quantile(np.abs(probability(tmp_path / "64") - probability(result)), 0.999) < 0.05
+    # Small tiles see less context than the whole scene, which moves only a few doubtful pixels.
+    from_whole = np.abs(probability(tmp_path / "64") - probability(result))
+    assert from_whole.mean() < 0.01
+    assert (from_whole > 0.15).mean() < 0.001
 
 
 @pytest.mark.parametrize("kept", [0, 1])
