@@ -91,7 +91,8 @@ def _write_chunk(
     pixels: np.ndarray,
 ) -> None:
     left, top = _corner(window, grid)
-    halves = torch.from_numpy(prepare(pixels)).half().numpy()
+    # Not torch: used on dask's threads, it starts more OpenMP teams, which slow all training.
+    halves = prepare(pixels).astype(np.float16)
     offset = open_memmap(path, "r").offset
     # Plain writes: a full disk is then an error, where a memory map would kill the process.
     with path.open("r+b") as file:
