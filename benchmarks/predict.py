@@ -26,7 +26,8 @@ def peer(folder, precision):
     layout = torch.channels_last if is_half else torch.contiguous_format
     model = model.to(memory_format=layout)
     with rasterio.open(folder / "image.tif") as image, rasterio.open(folder / "gps.tif") as gps:
-        pixels, profile = np.concatenate([image.read(), gps.read([1])], dtype="f4"), image.profile
+        density = gps.read([1], out_shape=(1, *image.shape))
+        pixels, profile = np.concatenate([image.read(), density], dtype="f4"), image.profile
     starts = [
         sorted({*range(0, side - WINDOW, WINDOW - OVERLAP), side - WINDOW})
         for side in pixels.shape[1:]
@@ -64,15 +65,22 @@ def prepare(folder, side):
     with project.open("a") as file:
         file.write("model: {pretrained: false}\ntraining: {crops: 8}\n")
     train(project, folder)
-    with rasterio.open(next(folder.glob("town/train/image/*.tif"))) as tile:
-        repeats = side // min(tile.shape) + 1
-        pixels = np.tile(tile.read(), (1, repeats, repeats))[:, :side, :side]
+    tile, traces = next(folder.glob("town/train/image/*.tif")), folder / "traces.tif"
+    rasterize(list(folder.glob("town/train/gps*")), traces, resolution=2)
+    repeat(tile, folder / "image.tif", side, 1)
+    repeat(traces, folder / "gps.tif", side // 2, 2)
+
+
+def repeat(source, out, side, resolution):
+    with rasterio.open(source) as small:
+        repeats = side // min(small.shape) + 1
+        transform = Affine(resolution, 0, 500_000, 0, -resolution, 5_300_000)
         shape = {"height": side, "width": side, "tiled": True, "compress": "deflate"}
-        centred = tile.transform @ Affine.translation(-side // 2, -side // 2)
-        profile = {**tile.profile, **shape, "transform": centred}
-    with rasterio.open(folder / "image.tif", "w", **profile) as image:
-        image.write(pixels)
-    rasterize(list(folder.glob("town/train/gps*")), folder / "gps.tif", resolution=2)
+        profile = {**small.meta, **shape, "transform": transform, "interleave": "band"}
+        with rasterio.open(out, "w", **profile) as large:
+            large.write(np.tile(small.read(), (1, repeats, repeats))[:, :side, :side])
+            large.descriptions, large.units = small.descriptions, small.units
+            large.update_tags(**small.tags())
 
 
 def seconds(job, *arguments):
@@ -106,4 +114,4 @@ if __name__ == "__main__":
     if sys.argv[1:2] == ["peer"]:
         peer(Path(sys.argv[2]), sys.argv[3])
     else:
-        main([int(side) for side in sys.argv[1:]] or [1500, 6000])
+        main([int(side) for side in sys.argv[1:]] or [1500, 4096])

@@ -11,7 +11,7 @@ from typing import Any
 import dask
 import numpy as np
 
-MAX_BYTES = 400 * 2**20
+MAX_BYTES = 640 * 2**20
 
 
 @contextmanager
