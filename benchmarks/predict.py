@@ -90,8 +90,8 @@ def seconds(job, *arguments):
 
 
 def main(sides):
+    import benchmarks.usual_recipe  # noqa: F401
     import fusion.predict  # noqa: F401  Imports are timed in the rows for commands.
-    import benchmarks.usual_recipe  # noqa: F401, I001
 
     for side in sides:
         with tempfile.TemporaryDirectory() as name:
