@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -33,15 +32,11 @@ def run(
     project: PathLike | Project,
     out: PathLike,
     *,
-    notes: Sequence[str] = (),
     chunk_size: int | None = None,
     device: str | None = None,
     overwrite: bool = False,
 ) -> dict[str, Any]:
-    """Go the whole way and return the scores. After an interruption, the same call resumes.
-
-    `notes` are shown at the top of the report.
-    """
+    """Go the whole way and return the scores. After an interruption, the same call resumes."""
     project, timings = load_project(project), Timings()
     target = target_named(project.target, project.path)
     names = [PROBABILITY, f"{target.name}.gpkg", SCORES, REPORT] + [MODEL] * bool(project.labels)
@@ -50,7 +45,7 @@ def run(
         result_folder(out, names, inputs=project.files, overwrite=overwrite) as work,
     ):
         mapped = map_project(project, work, device, timings)
-        write_map_report([mapped], work / REPORT, project.title, timings, notes)
+        write_map_report([mapped], work / REPORT, project.title, timings, notes=())
     return dict(mapped.scores)
 
 

@@ -14,9 +14,10 @@ from odc.geo.geobox import GeoBox
 from sensors import tiling
 from sensors.errors import InputError
 from sensors.files import find_files
+from sensors.gdal import open_raster
 from sensors.grid import Footprint, touching
 from sensors.heights import HeightUnit, metres_in, vertical_unit
-from sensors.raster import RASTER_SUFFIXES, RasterFile, mosaic, open_raster
+from sensors.raster import RASTER_SUFFIXES, RasterFile, mosaic
 from sensors.source import Fitted, Paths, Source
 
 Kind = Literal["dsm", "dtm", "height"]

@@ -11,10 +11,11 @@ from odc.geo.geobox import GeoBox
 
 from sensors.acquisition import Acquisition, stack_bands
 from sensors.errors import InputError
+from sensors.gdal import open_raster
 from sensors.optical.bands import SENTINEL2_BANDS, choose, sentinel2_band
 from sensors.optical.clouds import MASKED_CLASSES, Clouds, open_clouds
 from sensors.optical.products import Product
-from sensors.raster import RasterFile, open_raster
+from sensors.raster import RasterFile
 
 SATURATED = 65535
 _ATMOSPHERIC = ("B01", "B09", "B10")
