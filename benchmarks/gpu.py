@@ -149,12 +149,12 @@ def cmmpnet_trains(card, device, batch_size, side, steps, state):
     change = partial(augment, inputs=card.inputs, heads=card.heads, chances=Augment())
     learner = Learner(network, lambda _: crop, objective, settings, device, change)
 
-    def begin_step():
+    def end_step(done):
         if len(clock) in (3, 3 + steps):
             device.finish()
         clock.append(time.perf_counter())
 
-    learner.begin_step = begin_step
+    learner.end_step = end_step
     state.unlink(missing_ok=True)
     with patch("fusion.training.loop.SAVE_EVERY_SECONDS", np.inf):
         optimise(learner, state)

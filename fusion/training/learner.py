@@ -1,5 +1,6 @@
 """What the training loop trains: a network, and how a step's loss is found."""
 
+import copy
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
@@ -14,7 +15,11 @@ from fusion.training.cache import LABELS
 from fusion.training.objective import Objective
 from fusion.training.sampling import Crop, Draw
 from fusion.training.settings import Training
+from fusion.training.split import HELD_OUT_UNTIL
 from fusion.transfer import upload
+
+WITNESS_MEMORY = 0.03
+"""The share of a run that the witness averages over. That stands in for the falling rate."""
 
 
 @dataclass(frozen=True)
@@ -54,20 +59,36 @@ class Learner(nn.Module):
         self.rates: dict[nn.Parameter, float] = {}
         """The weights that learn at another rate than the usual one, as a share of that."""
         self.slow_down(network.pretrained_parameters())
+        self.final_draw = draw
+        self.witness: Network | None = None
+        """The network as it was before `final_draw` showed it the validation blocks."""
+
+    def finish_with(self, final_draw: Draw) -> None:
+        self.final_draw = final_draw
+        self.witness = copy.deepcopy(self.network).requires_grad_(False)
 
     def slow_down(self, pretrained: Iterable[nn.Parameter]) -> None:
         self.rates |= dict.fromkeys(pretrained, self.settings.pretrained_rate)
 
-    def labelled(self, rng: np.random.Generator, place: torch.device) -> Crop:
-        crop = self.draw(rng)
+    def labelled(self, rng: np.random.Generator, place: torch.device, done: float = 0) -> Crop:
+        crop = self.final_draw(rng) if done > HELD_OUT_UNTIL else self.draw(rng)
         return self.augment(crop, rng=rng, place=place) if self.augment else crop
 
     def batch(self, size: int, rng: np.random.Generator, done: float) -> Batch:
         """The crops for when this share of the steps is done. No weight has a say in them."""
-        return Batch([self.labelled(rng, self.device.place) for _ in range(size)], [], rng)
+        return Batch([self.labelled(rng, self.device.place, done) for _ in range(size)], [], rng)
 
-    def begin_step(self) -> None:
-        """Called once a step, whereas `forward` may get its batch in parts."""
+    def end_step(self, done: float) -> None:
+        """Called once the weights have moved."""
+        if self.witness and done <= HELD_OUT_UNTIL:
+            self.average_into(self.witness, WITNESS_MEMORY)
+
+    def average_into(self, follower: Network, memory: float) -> None:
+        """Keep its weights and its norms' statistics a mean over this share of the run."""
+        share = min(1 / (memory * self.settings.steps), 1)
+        pairs = zip(follower.state_dict().values(), self.network.state_dict().values(), strict=True)
+        means, latest = zip(*(pair for pair in pairs if pair[0].is_floating_point()), strict=True)
+        torch._foreach_lerp_(means, latest, share)
 
     def forward(self, batch: Batch, done: float) -> tuple[Tensor, Tensor]:
         """What to minimise, and the labels' part of it."""

@@ -45,12 +45,12 @@ def optimise(learner: Learner, state_path: Path) -> list[float]:
     for step, batch in zip(progress(left, "Training") if is_first else left, batches, strict=True):
         done = (step + 0.5) / steps
         torch.manual_seed(seeds.pop(step))
-        learner.begin_step()
         losses[step] = gradients.find(batch, done)
         pace = _trapezoid(done) if settings.schedule == "trapezoid" else 1
         for group in optimiser.param_groups:
             group["lr"] = group["peak"] * pace
         optimiser.step()
+        learner.end_step(done)
         if is_first and ((now := time.monotonic()) > save_at or step == steps - 1):
             _save(learner, optimiser, losses[: step + 1].tolist(), state_path)
             # A large network saves less often, so that saving stays a small share of the time.

@@ -58,12 +58,13 @@ class SemiSupervised(Learner):
     def batch(self, size: int, rng: np.random.Generator, done: float) -> Batch:
         """On the host, where the lessons are mixed."""
         count = min(max(round(size * self.settings.unlabelled), 1), size - 1) if _ramp(done) else 0
-        labelled = [self.labelled(rng, HOST) for _ in range(size - count)]
+        labelled = [self.labelled(rng, HOST, done) for _ in range(size - count)]
         return Batch(labelled, [self.draw_unlabelled(rng) for _ in range(count)], rng)
 
-    def begin_step(self) -> None:
+    def end_step(self, done: float) -> None:
+        super().end_step(done)
         if self.teacher:
-            follow(self.teacher, self.network, min(1 / (TEACHER_MEMORY * self.settings.steps), 1))
+            self.average_into(self.teacher, TEACHER_MEMORY)
 
     def forward(self, batch: Batch, done: float) -> tuple[Tensor, Tensor]:
         labelled, ramp = batch.labelled, _ramp(done)
@@ -121,12 +122,3 @@ class SemiSupervised(Learner):
 
 def _ramp(done: float) -> float:
     return float(np.interp(done, (LABELS_ONLY, FULL_WEIGHT), (0, 1)))
-
-
-def follow(teacher: Network, student: Network, share: float) -> None:
-    """Move the teacher's weights, and its norms' statistics, this share of the way."""
-    for own, other in zip(
-        teacher.state_dict().values(), student.state_dict().values(), strict=True
-    ):
-        if own.is_floating_point():
-            own.lerp_(other, share)

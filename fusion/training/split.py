@@ -10,6 +10,11 @@ from fusion.training.cache import CELL
 
 VALIDATION_SHARE, TEST_SHARE = 0.1, 0.15
 MAX_VALIDATION_BLOCKS = 48
+HELD_OUT_UNTIL = 0.7
+"""After this share of a training, the validation blocks are learnt too: on small ground, they may
+hold its only example of something."""
+CATCH_UP = 4
+"""They are then drawn so much more often, and end up seen about as often as the rest."""
 _MAX_BLOCK_CELLS, _MIN_BLOCKS = 16, 30
 
 
@@ -36,6 +41,14 @@ class Split:
     test: Sequence[Block]
     training_cells: Sequence[np.ndarray]
     """For each scene, which cells are in no held-out block."""
+
+    @property
+    def final_cells(self) -> list[np.ndarray]:
+        """For each scene, how much each cell counts at the end of a training."""
+        weights = [cells.astype(np.uint8) for cells in self.training_cells]
+        for block in self.validation:
+            weights[block.scene][block.cells] = CATCH_UP
+        return weights
 
 
 def split_blocks(counts: Sequence[np.ndarray], *, with_test: bool) -> Split:

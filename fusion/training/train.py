@@ -1,7 +1,7 @@
 """`geofuse train`: a project's sources and labels to a model."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import astuple, replace
 from functools import partial
 from pathlib import Path
 
@@ -21,6 +21,7 @@ from fusion.targets import Target, target_named
 from fusion.training.augment import augment
 from fusion.training.finetune import Start
 from fusion.training.ground import Ground, prepare_ground
+from fusion.training.identity import training_origin
 from fusion.training.launch import lead_or_assist
 from fusion.training.learner import Learner
 from fusion.training.loop import optimise
@@ -28,11 +29,9 @@ from fusion.training.radar import with_displacements
 from fusion.training.recipe import Recipe
 from fusion.training.regimes import SemiSupervised
 from fusion.training.sampling import CropSampler
-from fusion.training.settings import Training
 from fusion.training.unlabelled import cache_unlabelled
 from fusion.training.validation import fit_threshold, predict_block
 from sensors.files import PathLike
-from sensors.fingerprint import fingerprint
 from sensors.progress import say
 
 CURVE_POINTS = 100
@@ -65,18 +64,23 @@ def fit_model(
     project: Project, target: Target, ground: Ground, device: Device, keep: Path, timings: Timings
 ) -> Model:
     """Train, with the state saved in the folder `keep`, then fit the thresholds."""
+    key = training_origin(project, ground.inputs).common
     if start := Start.of(project.training):
         project = project.varied(start.architecture(project.model), project.training)
         ground = replace(ground, inputs=start.in_order(ground.inputs))
     recipe = Recipe.of(project, target).for_inputs(ground.inputs)
     settings = recipe.settings
     with timings.step("Train"):
-        scenes, cells = ground.scenes_with([*recipe.extra_bands]), ground.split.training_cells
-        sampler = CropSampler(scenes, ground.counts, cells, settings.crop_size)
+        scenes = ground.scenes_with([*recipe.extra_bands])
+        sampler, final_sampler = (
+            CropSampler(scenes, ground.counts, cells, settings.crop_size)
+            for cells in (ground.split.training_cells, ground.split.final_cells)
+        )
         ground = replace(ground, inputs=with_displacements(ground.inputs, sampler))
         learner = _learner(project, recipe, ground, sampler, start, device)
+        learner.finish_with(final_sampler.draw)
         say(f"Training on {settings.crops:,} crops, on {device}.")
-        losses = optimise(learner, keep / f"training-{_fingerprint(project, settings)}.safetensors")
+        losses = optimise(learner, keep / f"training-{key}.safetensors")
     card = Card(
         target=target.name,
         architecture=project.model,
@@ -85,14 +89,20 @@ def fit_model(
         inputs=dict(ground.inputs),
         coregister=project.coregister,
         training=settings.model_dump()
+        | {"fingerprint": key, "test_blocks": [list(astuple(b)) for b in ground.split.test]}
         | {"start": start and Path(start.path).name}
         | {"loss_terms": settings.loss, "loss": _loss_curve(losses)},
     )
-    network = learner.network
-    if recipe.products != recipe.bands:
-        network = with_first_heads(network, card.inputs, card.heads, card.architecture)
+    assert learner.witness
+    network, witness = (
+        with_first_heads(each, card.inputs, card.heads, card.architecture)
+        if recipe.products != recipe.bands
+        else each
+        for each in (learner.network, learner.witness)
+    )
     with timings.step("Validate"):
-        return _validate(Model(card, network, ground.fitted), target, ground, device)
+        card = _validated(Model(card, witness, ground.fitted), target, ground, device)
+    return Model(card, network, ground.fitted)
 
 
 def _learner(
@@ -135,7 +145,7 @@ def with_first_heads(
     return network.eval()
 
 
-def _validate(model: Model, target: Target, ground: Ground, device: Device) -> Model:
+def _validated(model: Model, target: Target, ground: Ground, device: Device) -> Card:
     predictor = Predictor(model, device)
     pairs = [predict_block(predictor, ground.scenes[b.scene], b) for b in ground.split.validation]
     probabilities, truths = zip(*pairs, strict=True)
@@ -147,14 +157,9 @@ def _validate(model: Model, target: Target, ground: Ground, device: Device) -> M
         "vectors": target.fit(probabilities, truths, threshold),
         "training": model.card.training | {"validation": curves},
     }
-    return replace(model, card=model.card.model_copy(update=fitted))
+    return model.card.model_copy(update=fitted)
 
 
 def _loss_curve(losses: list[float]) -> list[float]:
     parts = np.array_split(losses, min(CURVE_POINTS, len(losses)))
     return [round(float(part.mean()), 4) for part in parts]
-
-
-def _fingerprint(project: Project, settings: Training) -> str:
-    """Changes with any setting or input file, so that only the very same training resumes."""
-    return fingerprint(project.origin.common, project.model, settings)

@@ -20,7 +20,7 @@ from fusion.training.ground import prepare_ground
 from fusion.training.learner import Learner
 from fusion.training.mixing import hide_source, paste
 from fusion.training.objective import Objective
-from fusion.training.regimes import SemiSupervised, follow
+from fusion.training.regimes import SemiSupervised
 from fusion.training.settings import Training
 from fusion.training.train import train
 from sensors.errors import InputError
@@ -77,11 +77,27 @@ def test_mixing_brings_a_teacher_along_and_mistakes_are_named():
 
 
 def test_a_teacher_follows_weights_and_statistics():
-    teacher, student = torch.nn.BatchNorm2d(1), torch.nn.BatchNorm2d(1)
-    student.weight.data.fill_(5)
-    student.running_mean.fill_(8)
-    follow(teacher, student, 0.25)
+    teacher, student = torch.nn.BatchNorm2d(1), learner("mean-teacher")
+    student.network = torch.nn.BatchNorm2d(1)
+    student.network.weight.data.fill_(5)
+    student.network.running_mean.fill_(8)
+    student.average_into(teacher, memory=4 / student.settings.steps)
     assert (teacher.weight.item(), teacher.running_mean.item()) == (2, 2)
+
+
+@pytest.mark.parametrize("regime", [None, "mean-teacher"])
+def test_only_the_end_of_a_training_learns_the_validation_blocks(regime, tmp_path):
+    def trained(final_draw, name):
+        each = learner(regime)
+        each.finish_with(final_draw)
+        loop.optimise(each, tmp_path / name)
+        return each.witness.state_dict(), each.network.state_dict()
+
+    witness, network = trained(stripe, "alike")
+    same_witness, other = trained(lambda rng: stripe(rng) | {LABELS: torch.ones(1, 64, 64)}, "not")
+    torch.testing.assert_close(witness, same_witness, rtol=0, atol=0)
+    assert not torch.equal(network["heads.bias"], other["heads.bias"])
+    assert not torch.equal(witness["heads.bias"], learner(regime).network.heads.bias)
 
 
 def test_pasting_cuts_all_sources_and_the_labels_along_one_line():

@@ -123,15 +123,14 @@ def test_without_a_test_set_blocks_are_held_out_and_never_trained_on(project, tm
     assert split.test and split.validation and not set(split.test) & set(split.validation)
 
     marked = np.zeros((1, *scene.grid.shape), "f4")
-    for block in (*split.test, *split.validation):
-        marked[:, block.top : block.top + block.size, block.left : block.left + block.size] = 1
+    for mark, blocks in enumerate((split.validation, split.test), 1):
+        for b in blocks:
+            marked[:, b.top : b.top + b.size, b.left : b.left + b.size] = mark
     scene.store(LABELS, loaded.labels.layer(scene.grid).copy(data=marked), np.asarray)
-    sampler, rng = (
-        CropSampler([scene], ground.counts, split.training_cells, 512),
-        np.random.default_rng(0),
-    )
-    seen = torch.stack([sampler.draw(rng)[LABELS] for _ in range(20)])
-    assert seen[seen.isfinite()].unique().tolist() == [0]
+    for cells, marks in ((split.training_cells, [0]), (split.final_cells, [0, 1])):
+        sampler, rng = CropSampler([scene], ground.counts, cells, 512), np.random.default_rng(0)
+        seen = torch.stack([sampler.draw(rng)[LABELS] for _ in range(20)])
+        assert seen[seen.isfinite()].unique().tolist() == marks
     assert 0 <= run(loaded, tmp_path / "out")["iou"] <= 1
 
 
