@@ -33,7 +33,7 @@ def _buildings_in_lidar(stack: Stack, name: str) -> Finding:
 
 
 def _roads_in_gps(stack: Stack, name: str) -> Finding:
-    from fusion.traces import road_probability, roads_from_traces
+    from fusion.trips import road_probability, roads_from_traces
     from sensors.gps import Gps
 
     fleets = [n for n, each in stack.sources.items() if isinstance(each, Gps) and not each.rasters]

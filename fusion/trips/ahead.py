@@ -11,12 +11,12 @@ from dask.system import CPU_COUNT
 
 from fusion.roads import matching
 from fusion.roads.graph import edge_table
-from fusion.traces import trips
+from fusion.trips.fixes import mark_steady
 
 
 def compiling_matcher() -> AbstractContextManager[Any]:
     """After this block the matcher is in numba's cache. Numba compiles in one thread at a time."""
-    first, matcher = trips.mark_steady, matching.match_trips
+    first, matcher = mark_steady, matching.match_trips
     is_first_run = first.stats.cache_misses and not matcher.signatures  # type: ignore[attr-defined]
     if not is_first_run or CPU_COUNT < 2:
         return nullcontext()

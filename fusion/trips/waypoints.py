@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fusion.traces.points import Points, around
-from fusion.traces.trips import Trips
+from fusion.trips.fixes import Trips
+from fusion.trips.points import Points, around
 from sensors.compiled import kernel, subroutine
 
 RADIUS, BANDWIDTH, TAIL = 2.5, 1.5, 1.5

@@ -5,10 +5,10 @@ from scipy import sparse
 from scipy.sparse.linalg import spsolve
 from scipy.spatial import KDTree
 
-from fusion.traces.points import as_columns
-from fusion.traces.pruning import prune
-from fusion.traces.trips import Trips
-from fusion.traces.web import Web
+from fusion.trips.fixes import Trips
+from fusion.trips.points import as_columns
+from fusion.trips.pruning import prune
+from fusion.trips.web import Web
 
 ROUNDS = 4
 STIFFNESS, GENTLE = 15.0, 0.1

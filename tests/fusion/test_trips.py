@@ -10,7 +10,7 @@ import shapely
 
 from fusion.probability import Probabilities
 from fusion.run import run
-from fusion.traces import Trips, roads_from_traces, roads_from_trips
+from fusion.trips import Trips, roads_from_traces, roads_from_trips
 from sensors.errors import InputError
 from sensors.source import open_source
 from sensors.stack import stack_sources

@@ -13,13 +13,13 @@ import xarray as xr
 from odc.geo.geobox import GeoBox
 
 from fusion.roads.graph import edge_table
-from fusion.traces import checks
-from fusion.traces.ahead import compiling_matcher
-from fusion.traces.growth import grow
-from fusion.traces.pruning import prune
-from fusion.traces.shape import fit_shape
-from fusion.traces.trips import LEAST_STEP, LONGEST_STEP, Trips
-from fusion.traces.waypoints import find_waypoints
+from fusion.trips import checks
+from fusion.trips.ahead import compiling_matcher
+from fusion.trips.fixes import LEAST_STEP, LONGEST_STEP, Trips
+from fusion.trips.growth import grow
+from fusion.trips.pruning import prune
+from fusion.trips.shape import fit_shape
+from fusion.trips.waypoints import find_waypoints
 from sensors import tiling
 from sensors.errors import InputError
 from sensors.gps import Gps

@@ -1,6 +1,6 @@
 """Roads from GPS alone, at several sampling rates and noise levels.
 
-python -m benchmarks.traces [DATA]
+python -m benchmarks.trips [DATA]
 
 DATA is the folder of real data. Without it, only the simulated town is scored.
 """
@@ -18,7 +18,7 @@ from pyproj import Transformer
 
 from fusion.metrics import score_lines
 from fusion.roads.matching import Matcher
-from fusion.traces import Trips, roads_from_trips
+from fusion.trips import Trips, roads_from_trips
 from sensors.gps import Gps
 from sensors.simulate import gps
 from sensors.simulate.town import build_town

@@ -5,8 +5,8 @@ import pandas as pd
 
 from fusion.roads.graph import edge_table
 from fusion.roads.matching import Matcher
-from fusion.traces.trips import STRAIGHT_STEP, Trips
-from fusion.traces.web import Web
+from fusion.trips.fixes import STRAIGHT_STEP, Trips
+from fusion.trips.web import Web
 
 MOTORWAY = 18.0
 """Metres a second. A road this fast has no crossroads at which nobody turns."""

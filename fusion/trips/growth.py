@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from fusion.traces.points import Points, around, enter
-from fusion.traces.trips import Trips
-from fusion.traces.waypoints import RADIUS, Waypoints
-from fusion.traces.web import Search, Web, find_way
+from fusion.trips.fixes import Trips
+from fusion.trips.points import Points, around, enter
+from fusion.trips.waypoints import RADIUS, Waypoints
+from fusion.trips.web import Search, Web, find_way
 from sensors.compiled import kernel
 
 EXPLAINED = 1.4

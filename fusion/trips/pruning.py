@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from fusion.roads.nearby import project
-from fusion.traces.trips import Trips
-from fusion.traces.web import Search, Web, find_way
+from fusion.trips.fixes import Trips
+from fusion.trips.web import Search, Web, find_way
 from sensors.compiled import kernel
 
 NEAR, TAIL, DETOUR, SPUR = 3.0, 3.0, 1.5, 5.0

@@ -10,7 +10,7 @@ import shapely
 
 from fusion.roads.chains import Chains, list_links
 from fusion.roads.nearby import norm
-from fusion.traces.points import as_columns
+from fusion.trips.points import as_columns
 from sensors.compiled import subroutine
 
 NEW_ROAD, HOPPING = 1.6, 0.15

@@ -9,7 +9,7 @@ import pandas as pd
 from scipy.ndimage import maximum_filter1d
 from scipy.spatial import KDTree
 
-from fusion.traces.points import as_columns
+from fusion.trips.points import as_columns
 from sensors.compiled import kernel
 
 LEAST_STEP = 15.0
