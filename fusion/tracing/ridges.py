@@ -13,6 +13,8 @@ HEADINGS = np.arange(16) * np.pi / 16
 WIDTHS = 4 * 2 ** (np.arange(14) / 3)
 """Those that are tried where none is given: 4 to 80 m."""
 _SEEDS_FOR_WIDTH = 4
+_LENGTH = 3
+"""Of a strip, in units."""
 _CLUTTER = 0.35
 """The share of a road's contrast that any ground may show."""
 
@@ -44,7 +46,7 @@ class Road:
         window = self.image.window(np.array([seed]), 3 * self.unit)
         points = window.points(*np.indices(window.pixels.shape))
         is_near = np.abs(points - seed) <= self.width / 2 + window.size
-        found = np.array([each[is_near] for each in self._contrasts(window, length=3)])
+        found = np.array([each[is_near] for each in self._contrasts(window)])
         best, place = np.unravel_index(found.argmax(), found.shape)
         across = 1j * np.exp(1j * HEADINGS[best])
         centre = seed + across * ((points[is_near][place] - seed) / across).real
@@ -52,15 +54,15 @@ class Road:
 
     def evidence(self, window: Window) -> np.ndarray:
         """0 off the road, and about 1 along its middle."""
-        best = reduce(np.maximum, self._contrasts(window, length=3)) / self.contrast
+        best = reduce(np.maximum, self._contrasts(window)) / self.contrast
         return np.maximum(best - _CLUTTER, 0) / (1 - _CLUTTER)
 
-    def _contrasts(self, window: Window, length: float) -> Iterator[np.ndarray]:
+    def _contrasts(self, window: Window) -> Iterator[np.ndarray]:
         """For each heading, a strip against its brighter verge, so that an edge gives nothing."""
         known = window.pixels[np.isfinite(window.pixels)]
         pixels = np.nan_to_num(window.pixels, nan=np.median(known) if known.size else 0)
         for heading in HEADINGS:
-            sizes = self.width / window.size, length * self.unit / window.size
+            sizes = self.width / window.size, _LENGTH * self.unit / window.size
             middle, *verges = _strips(*sizes, heading)
             yield np.minimum(*(cv2.filter2D(pixels, -1, middle - verge) for verge in verges))
 

@@ -1,19 +1,25 @@
-"""Seed points from a vector file, road by road."""
+"""Seed points from a vector file or a table, road by road."""
 
+import warnings
+from contextlib import suppress
 from dataclasses import dataclass
 
+import geopandas as gpd
 import numpy as np
+import pyogrio
 import shapely
 from odc.geo import CRS
+from pyogrio.errors import DataSourceError
 
 from fusion.tracing.image import Image, Imagery
 from sensors.errors import InputError, suggest
 from sensors.files import PathLike
-from sensors.grid import LONLAT
+from sensors.grid import LONLAT, parse_crs
 from sensors.stack import whereabouts
 from sensors.vectors import read_vectors
 
 ROAD = "road"
+_AXES = ("lon,long,lng,longitude*", "lat,latitude*", "EPSG:4326"), ("x,east*", "y,north*", None)
 
 
 @dataclass(frozen=True)
@@ -27,7 +33,7 @@ class Seeds:
 
 def read_seeds(path: PathLike, imagery: Imagery, *, by: str | None, crs: str | None) -> list[Seeds]:
     """A line's vertices are the seeds of one road. So are the points that agree in `by`."""
-    features = read_vectors(path, crs=crs)
+    features = _read(path, crs)
     kinds = set(features.geom_type)
     if not kinds or kinds - {"Point", "LineString"}:
         found = "polygons" if kinds else "no features"
@@ -50,6 +56,26 @@ def read_seeds(path: PathLike, imagery: Imagery, *, by: str | None, crs: str | N
         )
         for name, shapes in roads.items()
     ]
+
+
+def _read(path: PathLike, crs: str | None) -> gpd.GeoDataFrame:
+    """A vector file, or a table with a column for each coordinate."""
+    for x, y, system in _AXES if str(path).lower().endswith((".csv", ".tsv")) else ():
+        # Of a table that GDAL cannot read, `read_vectors` names the cause.
+        with suppress(DataSourceError, UnicodeError), warnings.catch_warnings(action="ignore"):
+            table = pyogrio.read_dataframe(path, X_POSSIBLE_NAMES=x, Y_POSSIBLE_NAMES=y)
+            if isinstance(table, gpd.GeoDataFrame):
+                return _points(table, path, system or crs)
+    return read_vectors(path, crs=crs)
+
+
+def _points(table: gpd.GeoDataFrame, path: PathLike, crs: str | None) -> gpd.GeoDataFrame:
+    if crs is None:
+        raise InputError(f"{path} has x and y but no CRS. State it, as in --crs EPSG:32633.")
+    table = table[table.mask(table == "").notna().any(axis=1)]
+    for row in table.index[table.geometry.isna()]:
+        raise InputError(f"{path}: seed {row + 1} has no position; expected two numbers. Mend it.")
+    return table.set_crs(parse_crs(crs).proj)
 
 
 def _place(

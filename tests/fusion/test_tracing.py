@@ -1,3 +1,5 @@
+import zipfile
+
 import geopandas as gpd
 import numpy as np
 import pytest
@@ -7,6 +9,7 @@ from benchmarks.tracing import METHODS, measure, simulate
 from fusion.roads import write_roads
 from fusion.roads.graph import edge_table
 from fusion.tracing import image, trace
+from sensors.errors import InputError
 from tests.rasters import NORTH, WEST, centres, utm_grid, write_raster
 
 GRID = utm_grid(150, 150, resolution=2)
@@ -146,3 +149,30 @@ def test_mistakes_are_named(tmp_path, geofuse, seeds, options, message):
     options = [] if options is None else [*options, "--kind", "probability"]
     assert message in geofuse("trace", *files, *options, status=2)
     assert not files[2].exists()
+
+
+def test_seeds_in_a_table_or_a_kmz(traced, tmp_path):
+    expected = traced(CROSS[:1], [(50, 150), (250, 150)]).union_all()
+    (a, b), (c, d) = gpd.read_file(tmp_path / "seeds.geojson").get_coordinates().to_numpy()
+    (x, y), line = CORNER, f"<LineString><coordinates>{a},{b} {c},{d}</coordinates></LineString>"
+    with zipfile.ZipFile(tmp_path / "a.kmz", "w") as archive:
+        folder = f"<Document><Folder><Placemark>{line}</Placemark></Folder></Document>"
+        archive.writestr("doc.kml", f'<kml xmlns="http://www.opengis.net/kml/2.2">{folder}</kml>')
+    tables = {
+        "a.csv": f"\ufeffRoad;Latitude;LON\r\nA;{b};{a}\r\n;;\r\nA;{d};{c}\r\n".replace(".", ","),
+        "xy.csv": f"x,y\n{x + 50},{y + 150}\n{x + 250},{y + 150}\n",
+        "bad.csv": f"lon,lat\n{a},{b}\n{c},north\n",
+    }
+    for name, text in tables.items():
+        (tmp_path / name).write_bytes(text.encode())
+
+    def run(name, **options):
+        files = tmp_path / "map.tif", tmp_path / name, tmp_path / "out.gpkg"
+        return trace(*files, kind="probability", width=8, overwrite=True, **options).union_all()
+
+    for line in run("a.kmz"), run("a.csv"), run("xy.csv", crs=str(GRID.crs)):
+        assert line.hausdorff_distance(expected) < 0.01
+    with pytest.raises(InputError, match="no CRS"):
+        run("xy.csv")
+    with pytest.raises(InputError, match="seed 2 has no position"):
+        run("bad.csv")
