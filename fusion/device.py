@@ -19,7 +19,8 @@ class Device:
     def choose(cls, name: str | None = None) -> "Device":
         """CUDA, else MPS, else the CPU; in bf16 where the hardware has it natively."""
         best = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
-        if name is not None and name.partition(":")[0] not in ("cpu", best.type):
+        count = torch.accelerator.device_count() if ":" in (name or "") else 0
+        if name not in (None, "cpu", best.type, *(f"{best.type}:{n}" for n in range(count))):
             raise InputError(f"There is no device '{name}' here. Use '{best.type}'.")
         place = best if name is None else torch.device(name)
         return cls(place, torch.bfloat16 if _has_bf16(place) else torch.float32, name)

@@ -96,7 +96,7 @@ def write_map_report(
         for name, source in stack.sources.items()
     }
     for name, shift in stack.shifts.items():
-        facts[name][f"shift to {stack.reference}"] = str(shift)
+        facts[name][f"shift to {stack.anchor}"] = str(shift)
     with Timings().step("Report"):
         results = [each.as_result() for each in maps]
         write_report(path, Report(title, results, facts, timings, notes))

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -52,6 +52,8 @@ class RasterFile:
     """Whether a pixel is missing only if every band holds `nodata`."""
     may_hold_fill: bool = False
     """Whether numbers from `FILL` down, and huge or infinite ones, are missing too."""
+    keeps_integers: bool = False
+    """Whether a window comes as it is stored, if none of it is missing."""
 
     @classmethod
     def open(cls, path: PathLike, *, crs: str | None = None) -> "RasterFile":
@@ -94,14 +96,16 @@ class RasterFile:
             if self.alpha:
                 missing.append(raster.read(self.alpha, window=window) == 0)
         if self.nodata is not None and not np.isnan(self.nodata):
-            is_nodata = stored == self.nodata
+            # Against a float, numpy would convert every integer first.
+            is_whole = stored.dtype.kind in "iu" and self.nodata % 1 == 0
+            is_nodata = stored == (int(self.nodata) if is_whole else self.nodata)
             missing.append(is_nodata.all(axis=0) if self.nodata_in_all_bands else is_nodata)
         if self.may_hold_fill:
             missing.append((stored <= FILL) | (stored > 1e30))
-        pixels = self.decode(stored)
+        missing = [mask for mask in missing if mask.any()]
+        pixels = stored if self.keeps_integers and not missing else self.decode(stored)
         for mask in missing:
-            if mask.any():
-                np.copyto(pixels, np.nan, where=mask)
+            np.copyto(pixels, np.nan, where=mask)
         return pixels
 
     def decode(self, stored: np.ndarray) -> np.ndarray:
@@ -202,9 +206,15 @@ def mosaic(
 ) -> xr.DataArray:
     """Files with the same bands as one lazy layer. Where they overlap, the first valid one wins."""
     near = _near(files, grid)
-    lines_up = all(_pixel_offset(file.grid, grid) is not None for file in near)
     read = partial(_read_mosaic, near, len(bands), categorical)
-    return tiling.generate(read, grid, bands, units, block=1 if lines_up else WARP_BLOCK)
+    if any(_pixel_offset(file.grid, grid) is None for file in near):
+        return tiling.generate(read, grid, bands, units, block=WARP_BLOCK)
+    return tiling.generate(read, grid, bands, units, compact=partial(read, is_compact=True))
+
+
+def _compact(file: RasterFile) -> RasterFile:
+    is_plain = type(file) is RasterFile and {*file.scales} == {1} and not any(file.offsets)
+    return replace(file, keeps_integers=is_plain and file.dtype in ("uint8", "int16", "uint16"))
 
 
 def _near(files: Sequence[RasterFile], grid: GeoBox) -> list[RasterFile]:
@@ -212,9 +222,15 @@ def _near(files: Sequence[RasterFile], grid: GeoBox) -> list[RasterFile]:
 
 
 def _read_mosaic(
-    files: Sequence[RasterFile], count: int, categorical: bool, window: GeoBox
+    files: Sequence[RasterFile],
+    count: int,
+    categorical: bool,
+    window: GeoBox,
+    is_compact: bool = False,
 ) -> np.ndarray:
     near = _near(files, window)
+    if is_compact and len(near) == 1:
+        near = [_compact(near[0])]
     parts = (file.read(window, categorical=categorical) for file in near)
     pixels = next(parts) if near else _blank(count, window)
     for part in parts:

@@ -6,8 +6,11 @@ Nothing built on it may depend on the chunk size, or need memory that grows with
 import uuid
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
 from functools import partial
+from itertools import accumulate, pairwise, product
 from typing import Any, TypeVar
+from weakref import WeakValueDictionary
 
 import dask
 import dask.array as da
@@ -16,12 +19,14 @@ import xarray as xr
 from odc.geo.geobox import GeoBox
 
 from sensors.jobs import compute
-from sensors.keeping import Index, map_kept
+from sensors.keeping import Chunks, Index, map_kept
 from sensors.layer import as_layer, grid_of
 from sensors.sending import Sendable
 
 DEFAULT_CHUNK_SIZE = 2048
 Result = TypeVar("Result")
+_READERS: "WeakValueDictionary[tuple[str, int], _Reader]" = WeakValueDictionary()
+"""Those that may be asked for any window, by the name and the chunk size of their array."""
 
 
 def chunk_size() -> int:
@@ -40,20 +45,20 @@ def generate(
     units: str | Sequence[str] = "1",
     *,
     block: int = 1,
+    compact: Callable[[GeoBox], np.ndarray] | None = None,
 ) -> xr.DataArray:
     """A lazy layer whose chunks come from `read(window)`, as float32 `(band, y, x)`.
 
     Windows start at multiples of `block`, for readers that work in blocks anchored to the grid.
+    `compact` is `read` for `with_overlap`: it may give the same numbers as integers.
     """
     size = chunk_size()
     step = -(-size // block) * block
     chunks = da.core.normalize_chunks((-1, step, step), (len(bands), *grid.shape))
-    pixels = da.map_blocks(
-        _Reader(Sendable(read), grid),
-        chunks=chunks,
-        meta=np.empty((0, 0, 0), np.float32),
-        name=unique_name("read"),
-    )
+    reader = _Reader(grid, Sendable(read), Sendable(compact or read))
+    pixels = reader.array(chunks)
+    if block == 1:
+        _READERS[pixels.name, size] = reader
     return as_layer(pixels.rechunk((-1, size, size)), grid, bands, units)
 
 
@@ -157,6 +162,21 @@ def with_halo(layer: xr.DataArray, halo: int, chunk: tuple[int, int] | None = No
     )
 
 
+def with_overlap(layer: xr.DataArray, steps: Sequence[int], overlaps: Sequence[int]) -> da.Array:
+    """A layer's pixels in chunks that start `steps` apart, and share `overlaps` with the next.
+
+    A chunk in which nothing is missing may come in the integers that its file holds.
+    """
+    cores = da.core.normalize_chunks(tuple(steps), np.subtract(layer.shape[1:], overlaps).tolist())
+    array = da.asarray(layer.data)
+    # To read the overlap twice costs less than to join chunks, and none waits for its neighbours.
+    if reader := _READERS.get((array.name, chunk_size())):
+        return reader.array(((len(layer),), *cores), overlaps, is_compact=True)
+    chunks = ((*sizes[:-1], sizes[-1] + more) for sizes, more in zip(cores, overlaps, strict=True))
+    depths = {1: (0, overlaps[0]), 2: (0, overlaps[1])}
+    return da.overlap.overlap_internal(array.rechunk((-1, *chunks)), depths)
+
+
 def _without_sliver(sizes: tuple[int, ...], halo: int) -> tuple[int, ...]:
     return (*sizes[:-2], sizes[-2] + sizes[-1]) if len(sizes) > 1 and sizes[-1] < halo else sizes
 
@@ -173,13 +193,30 @@ def _pad_edges(
     return np.pad(pixels, [(0, 0)] * (pixels.ndim - 2) + edges, constant_values=np.nan)
 
 
+@dataclass(frozen=True, eq=False)
 class _Reader:
-    def __init__(self, read: Callable[[GeoBox], np.ndarray], grid: GeoBox) -> None:
-        self.read, self.grid = read, grid
+    grid: GeoBox
+    read: Sendable
+    compact: Sendable
 
-    def __call__(self, block_info: Any = None) -> np.ndarray:
-        _, rows, columns = block_info[None]["array-location"]
-        return self.read(self.grid[slice(*rows), slice(*columns)])
+    def array(
+        self, chunks: Chunks, overlaps: Sequence[int] = (0, 0), *, is_compact: bool = False
+    ) -> da.Array:
+        """Each of these chunks with `overlaps` more rows and columns."""
+        rows, columns = (
+            [slice(start, stop + more) for start, stop in pairwise(accumulate(axis, initial=0))]
+            for axis, more in zip(chunks[1:], overlaps, strict=True)
+        )
+        name = unique_name("read")
+        sizes = (tuple(span.stop - span.start for span in axis) for axis in (rows, columns))
+        tasks = {
+            (name, 0, i, j): (partial(self._window, y, x, is_compact),)
+            for (i, y), (j, x) in product(enumerate(rows), enumerate(columns))
+        }
+        return da.Array(tasks, name, (chunks[0], *sizes), meta=np.empty((0, 0, 0), np.float32))
+
+    def _window(self, rows: slice, columns: slice, is_compact: bool) -> np.ndarray:
+        return (self.compact if is_compact else self.read)(self.grid[rows, columns])
 
 
 def unique_name(step: str) -> str:

@@ -12,7 +12,7 @@ import fusion.stack
 from fusion.cli import main
 from fusion.inference import predictor
 
-TILE = 96
+TILE, MARGIN = 96, 16
 
 
 def die_at(place, call):
@@ -33,7 +33,8 @@ def doomed_command(arguments, place, call, temporary):
     import dask
 
     dask.config.set({"temporary-directory": str(temporary), "num_workers": 1})
-    predictor.TILE, sys.argv = TILE, ["geofuse", *map(str, arguments)]
+    predictor.TILE, predictor.MARGIN = TILE, MARGIN
+    sys.argv = ["geofuse", *map(str, arguments)]
     die_at(place, call)
     main()
 

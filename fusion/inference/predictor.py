@@ -15,7 +15,7 @@ import xarray as xr
 from fusion.checkpoint import Card, Model
 from fusion.device import Device
 from fusion.inference.rewriting import for_inference, remember_constants
-from fusion.inference.runner import ONE_AT_A_TIME, Runner, Tile
+from fusion.inference.runner import ONE_AT_A_TIME, Runner, Shape, Tile
 from fusion.models.base import Sources
 from fusion.training.augment import mirror, mirror_source
 from sensors.blending import Tiles, blend_tiles
@@ -28,7 +28,7 @@ TILE, MARGIN = 1024, 64
 GPU_BATCH = 4
 """The most whole tiles in a batch: those of a chunk of the default size."""
 _OUTLINE = "@outline"
-"""The last layer of each tile, after the sources."""
+"""Beside the sources, the layer of a scene that does not fill its grid."""
 
 
 class Predictor:
@@ -41,7 +41,8 @@ class Predictor:
 
     def __init__(self, model: Model, device: Device, *, flips: bool = False) -> None:
         self.model, self.device, self.flips = model, device, flips
-        self.network = for_inference(copy.deepcopy(model.network).eval()).to(  # type: ignore[call-overload]
+        bands = {name: len(source.bands) for name, source in model.card.inputs.items()}
+        self.network = for_inference(model.network, bands).to(  # type: ignore[call-overload]
             device.place, device.dtype, memory_format=torch.channels_last
         )
         if device.is_cpu:
@@ -82,11 +83,9 @@ class Predictor:
     def without(self, stack: Stack, scene: Scene, absent: Sequence[str | None]) -> xr.DataArray:
         """The first head, with a band for each source left out. The files are read once."""
 
-        def predict(tiles: Sequence[Tile]) -> list[np.ndarray]:
-            answers = [
-                [p[0].copy() for p in self._predict_tiles([_less(tile, name) for tile in tiles])]
-                for name in absent
-            ]
+        def predict(tiles: Sequence[Tile], shape: Shape) -> list[np.ndarray]:
+            fewer = ([_less(tile, name) for tile in tiles] for name in absent)
+            answers = [[p[0].copy() for p in self._predict_tiles(each, shape)] for each in fewer]
             return [np.stack(bands) for bands in zip(*answers, strict=True)]
 
         return self._blend(stack, scene, predict, [f"without {name}" for name in absent])
@@ -95,25 +94,27 @@ class Predictor:
         self,
         stack: Stack,
         scene: Scene,
-        predict: Callable[[Sequence[Tile]], list[np.ndarray]],
+        predict: Callable[[Sequence[Tile], Shape], list[np.ndarray]],
         bands: Sequence[str],
     ) -> xr.DataArray:
-        tiles = Tiles(scene.grid, TILE, MARGIN)
+        tiles = _tiles(scene)
         layers = {
             name: source.layer(stack, name, tiles.cover, self.model.fitted[name])
             for name, source in self.model.card.inputs.items()
             if name in stack.sources
-        } | {_OUTLINE: inside(scene.outline, tiles.cover)}
+        }
+        if not _is_whole(scene):
+            layers[_OUTLINE] = inside(scene.outline, tiles.cover)
         names = list(layers)
 
         def kernel(pieces: Sequence[Sequence[np.ndarray]]) -> list[np.ndarray]:
-            return predict([dict(zip(names, piece, strict=True)) for piece in pieces])
+            return predict([dict(zip(names, piece, strict=True)) for piece in pieces], tiles.shape)
 
         return blend_tiles(kernel, list(layers.values()), tiles, bands)
 
-    def _predict_tiles(self, tiles: Sequence[Tile]) -> list[np.ndarray]:
-        seen = [_seen(*tile.values()) for tile in tiles]
-        shape, are_seen = seen[0].shape, [where.any() for where in seen]
+    def _predict_tiles(self, tiles: Sequence[Tile], shape: Shape) -> list[np.ndarray]:
+        seen = [_seen(tile, shape) for tile in tiles]
+        are_seen = [where.any() for where in seen]
         answers = iter(self.runner(list(compress(tiles, are_seen)), shape))
         results = []
         for where, is_seen in zip(seen, are_seen, strict=True):
@@ -153,24 +154,31 @@ def _mean_of_flips(
     return reduce(torch.add, (mirrored(*way) for way in product((False, True), repeat=3))).div_(8)
 
 
+def _tiles(scene: Scene) -> Tiles:
+    return Tiles(scene.grid, TILE, 2 * MARGIN)
+
+
 def _tiled_pixels(scene: Scene) -> int:
-    tiles = Tiles(scene.grid, TILE, MARGIN)
-    sides = zip(tiles.cover.shape, tiles.shape, strict=True)
-    return math.prod(length // side * (side + 2 * MARGIN) for length, side in sides)
+    return math.prod(axis.count * (axis.step + axis.overlap) for axis in _tiles(scene).axes)
+
+
+def _is_whole(scene: Scene) -> bool:
+    """Whether its outline holds the centre of every pixel."""
+    return scene.outline.contains(scene.grid.extent.buffer(-abs(scene.grid.resolution.x) / 4))
 
 
 def _less(tile: Tile, absent: str | None) -> Tile:
     return {name: pixels for name, pixels in tile.items() if name != absent}
 
 
-def _seen(*pixels: np.ndarray) -> np.ndarray:
-    """Where the last layer, the scene's outline, and at least one source are valid."""
-    *sources, outline = pixels
-    seen = np.zeros(outline.shape[1:], bool)
-    for source in sources:
-        stride = len(seen) // source.shape[1]
-        valid = np.isfinite(source).any(axis=0)
+def _seen(tile: Tile, shape: Shape) -> np.ndarray:
+    """Where at least one band of a source is valid, within the scene's outline."""
+    seen = np.zeros(shape, bool)
+    for source in _less(tile, _OUTLINE).values():
+        valid, stride = np.isfinite(source[0]), len(seen) // source.shape[1]
+        if not valid.all():
+            valid = np.isfinite(source).any(axis=0)
         seen |= valid if stride == 1 else valid.repeat(stride, axis=0).repeat(stride, axis=1)
         if seen.all():
             break
-    return seen & np.isfinite(outline[0])
+    return seen & np.isfinite(tile[_OUTLINE][0]) if _OUTLINE in tile else seen

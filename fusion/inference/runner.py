@@ -20,6 +20,7 @@ from fusion.transfer import download, on_stream
 from sensors.errors import InputError
 from sensors.progress import say
 
+Shape = tuple[int, ...]
 Tile = Mapping[str, np.ndarray]
 """The pixels of the sources that are given, by name."""
 Answer = Callable[[Callable[[Sources], Tensor], Sources], Tensor]
@@ -51,7 +52,7 @@ class Runner:
         # One batch goes up and one comes down while a third is in the network.
         self._slots = threading.Semaphore(3) if is_cuda else ONE_AT_A_TIME
 
-    def __call__(self, tiles: Sequence[Tile], shape: tuple[int, ...]) -> list[np.ndarray]:
+    def __call__(self, tiles: Sequence[Tile], shape: Shape) -> list[np.ndarray]:
         """The probabilities `(head, y, x)` of tiles whose ground has this shape."""
         results, pixels = list[np.ndarray](), shape[0] * shape[1]
         while rest := tiles[len(results) :]:
@@ -70,7 +71,7 @@ class Runner:
                 say(f"Out of memory: going on with batches of {size // 2}.")
         return results
 
-    def _try(self, tiles: Sequence[Tile], shape: tuple[int, ...]) -> Tensor | None:
+    def _try(self, tiles: Sequence[Tile], shape: Shape) -> Tensor | None:
         """None if the device's memory runs out."""
         staged = {
             name: stage(source, [tile[name] for tile in tiles], self.device)
@@ -86,9 +87,7 @@ class Runner:
             return None if (result := passing.result()) is None else download(result)
         return None
 
-    def _pass(
-        self, batch: Mapping[str, Staged], shape: tuple[int, ...], ready_at: float
-    ) -> Tensor | None:
+    def _pass(self, batch: Mapping[str, Staged], shape: Shape, ready_at: float) -> Tensor | None:
         pixels, started = shape[0] * shape[1] * shape[2], time.perf_counter()
         # Caught here, so that the failed pass's memory is free before the next one begins.
         with suppress(torch.OutOfMemoryError), torch.inference_mode():
@@ -104,7 +103,7 @@ class Runner:
             return result
         return None
 
-    def _probabilities(self, batch: Mapping[str, Staged], shape: tuple[int, ...]) -> Tensor:
+    def _probabilities(self, batch: Mapping[str, Staged], shape: Shape) -> Tensor:
         (count, height, width), place, dtype = shape, self.device.place, self.device.dtype
         sources = {}
         for name, source in self.inputs.items():

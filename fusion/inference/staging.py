@@ -1,49 +1,36 @@
 """A batch of one source's tiles on its way to a network, as small as it can be without loss."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from fusion.device import Device
-from fusion.inputs import MAX_DEVIATIONS, Input
+from fusion.inputs import Input
+from fusion.normalising import normalised
 from fusion.transfer import host_buffer
 
 _INTEGERS = {"DN8": torch.uint8, "DN16": torch.int16}
-"""By the units of imagery that was stored as such. No such unit enters as a logarithm."""
+"""By the units of imagery that was stored as such."""
 
 
 @dataclass(frozen=True)
-class Normalised:
+class Staged:
     pixels: Tensor
+    raw: Input | None = None
+    """The source, if the pixels are still in its units."""
+    missing: Tensor | None = None
+    """For integers, which have no NaN."""
 
-    def to(self, place: torch.device) -> "Normalised":
-        return Normalised(self.pixels.to(place))
+    def to(self, place: torch.device) -> "Staged":
+        missing = None if self.missing is None else self.missing.to(place)
+        return replace(self, pixels=self.pixels.to(place), missing=missing)
 
     def unpacked(self) -> Tensor:
-        return self.pixels
-
-
-@dataclass(frozen=True)
-class Integers:
-    pixels: Tensor
-    missing: Tensor
-    moments: Tensor
-    """Each band's mean, and one over its spread."""
-
-    def to(self, place: torch.device) -> "Integers":
-        return Integers(self.pixels.to(place), self.missing.to(place), self.moments.to(place))
-
-    def unpacked(self) -> Tensor:
-        """What `Input.normalise` gives, to the last bit."""
-        mean, scale = self.moments
-        pixels = (self.pixels - mean).mul_(scale).clamp_(-MAX_DEVIATIONS, MAX_DEVIATIONS)
-        return pixels.masked_fill_(self.missing, torch.nan)
-
-
-Staged = Normalised | Integers
+        pixels = normalised(self.pixels.float(), self.raw) if self.raw else self.pixels
+        return pixels if self.missing is None else pixels.masked_fill_(self.missing, torch.nan)
 
 
 def stage(source: Input, tiles: Sequence[np.ndarray], device: Device) -> Staged:
@@ -51,24 +38,26 @@ def stage(source: Input, tiles: Sequence[np.ndarray], device: Device) -> Staged:
     if not device.is_cpu and (integers := _as_integers(source, tiles, device.place)):
         return integers
     batch = host_buffer((len(tiles), *tiles[0].shape), torch.float32, device.place)
-    for tile, out in zip(tiles, batch.numpy(), strict=True):
-        source.normalise(tile, out)
-    return Normalised(batch)
+    pixels = np.stack(tiles, out=batch.numpy())
+    if not device.is_cpu:
+        return Staged(batch, source)
+    for tile in pixels:
+        source.normalise(tile, tile)
+    return Staged(batch)
 
 
-def _as_integers(
-    source: Input, tiles: Sequence[np.ndarray], place: torch.device
-) -> Integers | None:
+def _as_integers(source: Input, tiles: Sequence[np.ndarray], place: torch.device) -> Staged | None:
     """None if a value would change: after resampling, say, or where only some bands are missing."""
     if len(set(source.units)) > 1 or source.units[0] not in _INTEGERS:
         return None
     pixels = host_buffer((len(tiles), *tiles[0].shape), _INTEGERS[source.units[0]], place)
+    with np.errstate(invalid="ignore"):
+        integers = np.stack(tiles, out=pixels.numpy(), casting="unsafe")
+    if all(tile.dtype == integers.dtype for tile in tiles):
+        return Staged(pixels, source)
     missing = host_buffer((len(tiles), 1, *tiles[0].shape[1:]), torch.bool, place)
-    for tile, whole, (gaps,) in zip(tiles, pixels.numpy(), missing.numpy(), strict=True):
-        with np.errstate(invalid="ignore"):
-            np.copyto(whole, tile, casting="unsafe")
+    for tile, whole, (gaps,) in zip(tiles, integers, missing.numpy(), strict=True):
         np.any(whole != tile, axis=0, out=gaps)
         if gaps.any() and (gaps & ~np.isnan(tile).all(axis=0)).any():
             return None
-    moments = np.array([source.mean, np.divide(1, source.spread)], np.float32)
-    return Integers(pixels, missing, torch.from_numpy(moments[..., None, None]))
+    return Staged(pixels, source, missing)

@@ -7,15 +7,19 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
+from timm.layers import BatchNormAct2d
+from torch import nn
 from torch.nn.functional import adaptive_max_pool2d
 
 from fusion.checkpoint import Card, Model
 from fusion.device import Device
 from fusion.inference import Predictor, compilation
 from fusion.inference.compilation import Compilation
-from fusion.inference.staging import Integers, Normalised, stage
+from fusion.inference.rewriting import for_inference
+from fusion.inference.staging import stage
 from fusion.inputs import Input
 from fusion.models.architecture import Architecture
+from fusion.models.base import Network
 from fusion.models.fusions import _within_cells
 from fusion.models.presets import build_network
 from fusion.project import load_project
@@ -113,8 +117,16 @@ def test_integers_are_uploaded_only_where_no_bit_changes(unit, pixel, travels_as
     images[1][:, 7, 9] = pixel
     staged = stage(source, images, STAND_IN).to(CPU.place)
     assert staged.pixels.dtype == travels_as
-    assert type(staged) is (Normalised if travels_as == torch.float32 else Integers)
-    np.testing.assert_array_equal(staged.unpacked(), [source.normalise(x) for x in images])
+    np.testing.assert_allclose(staged.unpacked(), [source.normalise(x) for x in images], atol=2e-6)
+
+
+@pytest.mark.parametrize("device", [CPU, STAND_IN])
+@pytest.mark.parametrize(("unit", "stored"), [("DN8", "u1"), ("DN16", "i2"), ("DN16", "u2")])
+def test_stored_integers_give_what_their_floats_give(device, unit, stored):
+    source = IMAGE.model_copy(update={"units": [unit] * 2})
+    images = np.random.default_rng(0).integers(np.iinfo(stored).max, size=(2, 2, 9, 9))
+    found, expected = (stage(source, images.astype(t), device).unpacked() for t in (stored, "f4"))
+    assert torch.equal(found, expected)
 
 
 @pytest.mark.parametrize(
@@ -147,6 +159,33 @@ def test_many_threads_feed_one_network_thread():
     assert len(threads) == 1
     expected = Predictor(model(), CPU).runner(given, (32, 32))
     np.testing.assert_allclose(np.concatenate(list(found)), expected, atol=1e-6)
+
+
+def test_only_a_norm_that_alone_takes_a_convolution_is_folded_into_it():
+    class Tangled(Network):
+        def __init__(self):
+            super().__init__({"image": IMAGE})
+            self.norms = nn.ModuleList([BatchNormAct2d(2), *(nn.BatchNorm2d(2) for _ in range(4))])
+            self.convs = nn.ModuleList(nn.Conv2d(2, 2, 1) for _ in range(4))
+
+        def logits(self, sources):
+            convs, norms = self.convs, self.norms
+            alone = norms[0](convs[0](sources["image"]))
+            skipped = norms[1](skip := convs[1](alone)) + skip
+            shared = norms[2](convs[2](skipped)) + norms[3](convs[2](alone))
+            return norms[4](convs[3](shared).tanh_())
+
+    network, batch = Tangled(), {"image": torch.randn(2, 2, 32, 32)}
+    network(batch)
+    ready = for_inference(network, {"image": 2})
+    assert [type(norm) for norm in ready.norms] == [nn.ReLU, *[nn.BatchNorm2d] * 4]
+    torch.testing.assert_close(ready(batch), network.eval()(batch))
+
+
+@pytest.mark.parametrize("name", ["cuda:99", "cpu:x", "gpu", ""])
+def test_a_device_that_is_not_there_is_named(name):
+    with pytest.raises(InputError, match="no device"):
+        Device.choose(name)
 
 
 def test_windows_in_one_batch_give_the_same_answer():

@@ -57,7 +57,8 @@ def test_preparing_for_inference_changes_nothing(encoder):
     network(batch)
     expected = network.eval()(batch)
     with torch.inference_mode():
-        torch.testing.assert_close(for_inference(network)(batch), expected, atol=1e-4, rtol=1e-4)
+        ready = for_inference(network, {name: x.shape[1] for name, x in batch.items()})
+        torch.testing.assert_close(ready(batch), expected, atol=1e-4, rtol=1e-4)
 
 
 @pytest.mark.parametrize("symmetry", range(8))

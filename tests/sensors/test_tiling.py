@@ -1,3 +1,6 @@
+from dataclasses import replace
+
+import dask
 import numpy as np
 import pytest
 import rasterio
@@ -8,8 +11,8 @@ from scipy import ndimage
 from sensors import spilling, tiling
 from sensors.cog import write_cog
 from sensors.layer import as_layer
-from sensors.raster import read_raster
-from tests.rasters import centres, utm_grid
+from sensors.raster import RasterFile, mosaic, read_raster
+from tests.rasters import centres, utm_grid, write_raster
 
 sides = st.integers(1, 40)
 
@@ -71,6 +74,46 @@ def test_a_cog_reads_back_with_its_gaps(tmp_path, fraction):
     assert [file.name for file in tmp_path.iterdir()] == ["out.tif"]
 
 
+@pytest.mark.parametrize(("fraction", "is_big"), [(False, False), (True, True)])
+def test_overviews_are_means_whatever_the_chunk_size(tmp_path, monkeypatch, fraction, is_big):
+    monkeypatch.setattr("sensors.cog._CLASSIC_BYTES", 0 if is_big else 2**31)
+    layer = noise(1100, 602, ["a"])
+    layer[:, :3, :5] = np.nan
+    whole = write_cog(layer, tmp_path / "whole.tif", fraction=fraction).read_bytes()
+    with tiling.chunked(64):
+        path = write_cog(layer.chunk(y=300, x=250), tmp_path / "out.tif", fraction=fraction)
+    assert path.read_bytes() == whole and whole.startswith(b"II+" if is_big else b"II*")
+    with rasterio.open(path) as full, rasterio.open(path, overview_level=0) as half:
+        assert full.overviews(1) == [2, 4]
+        found = half.read(masked=True).astype("f4").filled(np.nan) * full.scales[0]
+    np.testing.assert_allclose(found, layer.coarsen(y=2, x=2).mean(), atol=0.004 * fraction + 1e-6)
+
+
+@given(sides, sides, st.integers(5, 50), st.integers(1, 5))
+def test_overlaps_that_are_read_equal_those_that_are_joined(height, width, step, overlap):
+    grid = utm_grid(height + overlap, width + overlap)
+    with tiling.chunked(16):
+        layer = tiling.generate(lambda window: np.float32(centres(window)), grid, ["x", "y"])
+        read, joined = (
+            tiling.with_overlap(x, (step, 7), [overlap] * 2) for x in (layer, layer + 0)
+        )
+    assert len(read.dask) == read.npartitions and read.chunks == joined.chunks
+    np.testing.assert_array_equal(read, joined)
+
+
+def test_only_whole_chunks_of_plain_integers_stay_integers(tmp_path):
+    pixels = np.random.default_rng(0).integers(1, 256, (1, 24, 40), "u1")
+    pixels[0, 3, 30] = 0
+    file = RasterFile.open(write_raster(tmp_path / "a.tif", pixels, utm_grid(24, 40), nodata=0))
+    for raster, first in ((file, "u1"), (replace(file, scales=(2,)), "f4")):
+        layer = mosaic([raster], file.grid, ["a"])
+        whole, holed = dask.compute(
+            *tiling.with_overlap(layer, (24, 16), (0, 8)).to_delayed().ravel()
+        )
+        assert (whole.dtype, holed.dtype, layer.values.dtype) == (first, "f4", "f4")
+        np.testing.assert_array_equal([whole, holed], [layer[..., :24], layer[..., 16:]])
+
+
 def test_waiting_chunks_go_to_disk_and_change_nothing(tmp_path, monkeypatch):
     def shifted(path):
         with tiling.chunked(16):
@@ -96,13 +139,13 @@ def test_a_failed_write_leaves_the_earlier_result(tmp_path):
     assert list(tmp_path.iterdir()) == [path]
 
 
-@pytest.mark.parametrize("room", [100_000, 4_700_000])
+@pytest.mark.parametrize("room", [100_000, 3_000_000])
 def test_a_disk_that_fills_up_is_an_error_and_not_a_cog_with_holes(tmp_path, room):
     resource = pytest.importorskip("resource")
     layer, limits = noise(700, 600), resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
     try:
-        with pytest.raises(OSError, match=r"rite|written"):
+        with pytest.raises(OSError, match="too large"):
             write_cog(layer, tmp_path / "out.tif")
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
