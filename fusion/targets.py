@@ -46,6 +46,8 @@ class Target(ABC):
     """The network's outputs, each from 0 to 1. The first is the probability of the target."""
     extra_heads: ClassVar[tuple[str, ...]] = ()
     """What a network may be taught besides."""
+    outlines_seen: ClassVar[bool] = False
+    """Whether a result says which ground its sources saw, for `diff`."""
 
     @abstractmethod
     def training_layer(self, labels: Labels, grid: GeoBox) -> xr.DataArray:
@@ -82,6 +84,7 @@ class Roads(Target):
     name = "roads"
     heads = ("road",)
     extra_heads = get_args(Head)
+    outlines_seen = True
 
     def training_layer(self, labels: Labels, grid: GeoBox) -> xr.DataArray:
         return labels.layer(grid)
