@@ -48,7 +48,7 @@ class Map:
             found = target.extract(probabilities, reading.vectors, stack)
         vectors = target.describe(found, probabilities, stack)
         target.write(vectors, folder / f"{target.name}.gpkg")
-        if target.name == "roads":
+        if target.outlines_seen:
             write_seen(stack, watching, folder)
         return cls(reading, stack, probabilities, vectors)
 
