@@ -1,16 +1,19 @@
-# French national LiDAR HD (six tiles of 50 m) and the orthophoto of one of them, by IGN.
+# Buildings without labels, from six 50 m tiles of France's LiDAR HD and one orthophoto, by IGN.
+#
+# The tiles are test data of https://github.com/IGNF/ign-pdal-tools. Copy its folder test/data, as
+# of commit ccb4819, to examples/data/ign, then:
 #   geofuse stack examples/ign-lidar.yaml --out out/ign-layers
 #   geofuse run examples/ign-lidar.yaml --out out/ign-buildings
-# There are no labels, so the buildings come from the cloud alone. Scenes follow the finest source;
-# leave out the image to map all six tiles.
+#
+# Scenes follow the finest source: leave out the image to map all six tiles.
 target: buildings
 resolution: 0.5
 sources:
   image:
     sensor: optical
-    path: ../../shared/data/samples/ign-lidarhd/ign-pdal-tools/color/test_data_rgb.tif
+    path: data/ign/color/test_data_rgb.tif
     crs: EPSG:2154
   lidar:
     sensor: lidar
-    path: ../../shared/data/samples/ign-lidarhd/ign-pdal-tools/test_data_*.laz
+    path: data/ign/test_data_770??_6277??_LA93_IGN69.laz
     # classes: false   # ignore the provider's ground and building classes
