@@ -6,14 +6,15 @@ python -m benchmarks [JOB...] [--sizes small,large,tenfold] [--folder FOLDER]
 import argparse
 import sys
 import tempfile
+import traceback
 from pathlib import Path
 
-from benchmarks.speed import buildings, composite, gps, lidar, networks, roads, sar
+from benchmarks.speed import buildings, composite, gps, lidar, networks, projects, roads, sar
 from benchmarks.speed.harness import Bench
 
 JOBS = {
     name: job
-    for module in (gps, roads, buildings, sar, lidar, composite, networks)
+    for module in (gps, roads, buildings, sar, lidar, composite, projects, networks)
     for name, job in module.JOBS.items()
 }
 
@@ -47,4 +48,7 @@ for name in options.jobs or JOBS:
             except AssertionError as error:
                 print(f"  THE ANSWERS DIFFER: {error}")
                 failures.append(name)
-sys.exit(f"The answers differ in {', '.join(failures)}." if failures else 0)
+            except Exception:  # The other jobs' figures are still worth having.
+                traceback.print_exc()
+                failures.append(name)
+sys.exit(f"Failed: {', '.join(failures)}." if failures else 0)

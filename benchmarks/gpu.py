@@ -12,7 +12,6 @@ import shutil
 import tempfile
 import time
 from functools import partial
-from itertools import product
 from pathlib import Path
 from unittest.mock import patch
 
@@ -20,15 +19,13 @@ import numpy as np
 import rasterio
 import torch
 
-from benchmarks.predict import OVERLAP, WINDOW, prepare, seconds
-from benchmarks.usual_recipe import normalise, peer_unet
+from benchmarks.speed.networks import WINDOW, predict, scene_and_model, sliding_window
 from fusion.checkpoint import Model
 from fusion.device import Device
 from fusion.inference import GPU_BATCH, MARGIN, TILE, Predictor, compilation
 from fusion.inference.runner import Runner
 from fusion.models.architecture import Architecture
 from fusion.models.presets import build_network
-from fusion.predict import predict
 from fusion.training.augment import augment
 from fusion.training.cache import LABELS
 from fusion.training.learner import Learner
@@ -36,43 +33,20 @@ from fusion.training.loop import optimise
 from fusion.training.objective import Objective
 from fusion.training.settings import Augment, Training
 
-PEER_BATCH = 16
 
-
-def peer(folder, place, is_half):
-    """Reads on all cores, uploads bytes, and sums on the device."""
-    model = peer_unet(pretrained=False).eval().to(place)
-    with rasterio.Env(GDAL_NUM_THREADS="ALL_CPUS"):
-        with rasterio.open(folder / "image.tif") as image, rasterio.open(folder / "gps.tif") as gps:
-            density = gps.read([1]).astype("u1").repeat(2, 1).repeat(2, 2)
-            pixels, profile = np.concatenate([image.read(), density]), image.profile
-        side = pixels.shape[1]
-        starts = sorted({*range(0, side - WINDOW, WINDOW - OVERLAP), side - WINDOW})
-        places = [np.s_[y : y + WINDOW, x : x + WINDOW] for y, x in product(starts, starts)]
-        total, count = torch.zeros(2, side, side, device=place)
-        for first in range(0, len(places), PEER_BATCH):
-            batch = places[first : first + PEER_BATCH]
-            windows = torch.from_numpy(np.stack([pixels[:, *each] for each in batch])).to(place)
-            with torch.no_grad(), torch.autocast(place.type, torch.bfloat16, is_half):
-                results = model(normalise(windows.float())).float().sigmoid()
-            for each, result in zip(batch, results[:, 0], strict=True):
-                total[each] += result
-                count[each] += 1
-        where = {key: profile[key] for key in ("height", "width", "crs", "transform")}
-        options = {"driver": "COG", "count": 1, "dtype": "uint8", "compress": "deflate"}
-        with rasterio.open(folder / "peer.tif", "w", **where, **options) as out:
-            out.write(total.div_(count).mul_(255).byte().cpu().numpy(), 1)
+def seconds(job, *arguments):
+    started = time.perf_counter()
+    job(*arguments)
+    return time.perf_counter() - started
 
 
 def files(folder, side, device):
-    sources = {name: folder / f"{name}.tif" for name in ("image", "gps")}
-    job = partial(predict, probability_only=True, device=device.asked)
     passes = []
 
     def ours():
         shutil.rmtree(folder / "out", ignore_errors=True)
         passes.clear()
-        return seconds(job, folder / "model.safetensors", sources, folder / "out")
+        return seconds(predict, folder, folder / "out", device.asked)
 
     def timed(*arguments, real=Runner._probabilities):
         started, result = time.perf_counter(), real(*arguments)
@@ -84,7 +58,8 @@ def files(folder, side, device):
     print(f"{side}² to a COG: {side**2 / 1e6 / mine:.4g} Mpx/s (target 300), {mine:.2f} s")
     print(f"    the network was busy for {sum(passes):.2f} s; the first run took {first:.2f} s")
     for is_half in (False, True)[: 1 + (device.dtype == torch.bfloat16)]:
-        theirs = min(seconds(peer, folder, device.place, is_half) for _ in range(2))
+        peer = partial(sliding_window, folder, folder, str(device.place), is_half)
+        theirs = min(seconds(peer) for _ in range(2))
         name = "bf16" if is_half else "fp32"
         print(f"    peer in {name}: {theirs:.2f} s, {theirs / mine:.1f}x as long (target 3)")
 
@@ -177,7 +152,7 @@ def main():
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         with rasterio.Env(GDAL_NUM_THREADS="ALL_CPUS"):
-            prepare(folder, asked.side if "files" in rows else WINDOW)
+            scene_and_model(folder, (asked.side if "files" in rows else WINDOW) ** 2)
         card, usual = Model.load(folder / "model.safetensors").card, Training()
         if "files" in rows:
             files(folder, asked.side, device)

@@ -2,10 +2,12 @@
 
 A segmentation-models-pytorch U-Net on ResNet-34, with GPS density stacked as a fourth channel.
 
-    python -m benchmarks.usual_recipe DATA/tasks/massachusetts
+    python -m benchmarks.usual_recipe DATA/tasks/massachusetts [--crops 8000] [--no-test]
+
+A short run, such as `--crops 80 --no-test`, tells what a crop costs.
 """
 
-import sys
+import argparse
 import time
 from pathlib import Path
 
@@ -19,6 +21,8 @@ from scipy.ndimage import gaussian_filter
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 CROPS, BATCH, SIZE, UNLABELLED = 8000, 8, 256, 255
+HAS_BF16 = any(torch.cpu.get_capabilities().get(name) for name in ("avx512_bf16", "amx_bf16"))
+"""Where the processor only emulates it, fp32 is many times faster."""
 
 
 def peer_unet(pretrained=True):
@@ -54,17 +58,19 @@ def random_crop(tiles, rng):
     return crop
 
 
-def normalise(pixels):
-    return ((pixels - 110) / 60).contiguous(memory_format=torch.channels_last)
+def normalise(pixels, layout=torch.channels_last):
+    return ((pixels - 110) / 60).contiguous(memory_format=layout)
 
 
-def train(tiles):
-    rng, model = np.random.default_rng(0), peer_unet()
+def train(tiles, crops, pretrained=True):
+    """The model, and the median seconds a crop."""
+    rng, model, steps = np.random.default_rng(0), peer_unet(pretrained), -(-crops // BATCH)
     optimiser = torch.optim.AdamW(model.parameters())
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 1e-3, CROPS // BATCH)
-    for _ in range(CROPS // BATCH):
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 1e-3, steps)
+    clock = [time.perf_counter()]
+    for _ in range(steps):
         batch = torch.from_numpy(np.stack([random_crop(tiles, rng) for _ in range(BATCH)]))
-        with torch.autocast("cpu", torch.bfloat16):
+        with torch.autocast("cpu", torch.bfloat16, HAS_BF16):
             logits = model(normalise(batch[:, :4]))
         known = batch[:, 4:] != UNLABELLED
         logits, truth = logits.float()[known], batch[:, 4:][known]
@@ -75,7 +81,8 @@ def train(tiles):
         (binary_cross_entropy_with_logits(logits, truth) + 1 - dice).backward()
         optimiser.step()
         schedule.step()
-    return model.eval()
+        clock.append(time.perf_counter())
+    return model.eval(), np.median(np.diff(clock)) / BATCH
 
 
 @torch.inference_mode()
@@ -84,7 +91,7 @@ def pooled_iou(model, tiles):
     for tile in tiles:
         height, width = tile.shape[1:]
         padded = np.pad(tile[:4], [(0, 0), (0, -height % 32), (0, -width % 32)], "reflect")
-        with torch.autocast("cpu", torch.bfloat16):
+        with torch.autocast("cpu", torch.bfloat16, HAS_BF16):
             logits = model(normalise(torch.from_numpy(padded)[None].float()))
         found = (logits[0, 0, :height, :width] > 0).numpy() & (tile[4] != UNLABELLED)
         both += (found & (tile[4] == 1)).sum()
@@ -93,7 +100,17 @@ def pooled_iou(model, tiles):
 
 
 if __name__ == "__main__":
-    started, task = time.perf_counter(), Path(sys.argv[1])
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("task", type=Path)
+    parser.add_argument("--crops", type=int, default=CROPS)
+    parser.add_argument("--no-test", action="store_true")
+    asked, started = parser.parse_args(), time.perf_counter()
     torch.manual_seed(0)
-    iou = pooled_iou(train(list(load_tiles(task / "train"))), load_tiles(task / "test"))
-    print(f"IoU {iou:.3f} in {time.perf_counter() - started:.0f} s")
+    tiles = list(load_tiles(asked.task / "train"))
+    print(f"Loaded in {time.perf_counter() - started:.1f} s", flush=True)
+    model, pace = train(tiles, asked.crops)
+    print(f"{pace:.4f} s a crop in {'bf16' if HAS_BF16 else 'fp32'}", flush=True)
+    if not asked.no_test:
+        trained, iou = time.perf_counter(), pooled_iou(model, load_tiles(asked.task / "test"))
+        ended = time.perf_counter()
+        print(f"IoU {iou:.3f} in {ended - started:.0f} s, of which {ended - trained:.0f} s to test")

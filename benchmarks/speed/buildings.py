@@ -5,12 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.speed.harness import Job, Peer
-from benchmarks.speed.rasters import (
-    CRS,
-    STRIP,
-    within,
-    write_square,
-)
+from benchmarks.speed.rasters import CRS, STRIP, within, write_square
 
 PLOT, RESOLUTION = 64, 0.5
 

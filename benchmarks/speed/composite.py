@@ -8,11 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.speed.harness import Job, Peer
-from benchmarks.speed.rasters import (
-    CRS,
-    grid,
-    largest_difference,
-)
+from benchmarks.speed.rasters import CRS, grid, largest_difference
 
 DATES, BANDS = 12, ["B02", "B03", "B04", "B08"]
 

@@ -7,15 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.speed.harness import Job, Peer
-from benchmarks.speed.rasters import (
-    CRS,
-    NORTH,
-    STRIP,
-    WEST,
-    read,
-    within,
-    write_square,
-)
+from benchmarks.speed.rasters import CRS, NORTH, STRIP, WEST, read, within, write_square
 
 SIDE, TRIP_FIXES, BATCH_TRIPS = 4096, 200, 500
 
@@ -99,7 +91,7 @@ def driven_town(folder: Path, area: int) -> None:
     (folder / "project.yaml").write_text(project)
 
 
-def map_traces(inputs: Path, out: Path) -> None:
+def map_trips(inputs: Path, out: Path) -> None:
     from fusion.run import run
 
     run(inputs / "project.yaml", out / "map")
@@ -116,11 +108,11 @@ JOBS = {
         Peer("pandas + pyproj + datashader", with_datashader, same_counts, module="datashader"),
     ),
     "gps-all-bands": Job("fixes", (1e5, 1e7, None), wandering, rasterize, RASTERIZE),
-    "traces": Job(
+    "trips": Job(
         "m²",
         (5e5, 9e6, 1.6e7),
         driven_town,
-        map_traces,
+        map_trips,
         "run {inputs}/project.yaml --out {out}/map",
     ),
 }

@@ -40,7 +40,7 @@ class Peer:
 @dataclass(frozen=True)
 class Job:
     unit: str
-    sizes: tuple[float, float, float | None]
+    sizes: tuple[float, float | None, float | None]
     """Small, large, and the larger of the two for the tenfold check."""
     prepare: Callable[[Path, int], object]
     function: Side
@@ -67,9 +67,12 @@ class Bench:
 
     def compare(self, name: str, size: str | int, with_first: bool = False) -> None:
         job, peer = self.job, self.job.peer
-        inputs = self._inputs(
-            count := {"small": job.sizes[0], "large": job.sizes[1]}.get(size, size)
-        )
+        count = {"small": job.sizes[0], "large": job.sizes[1]}.get(size, size)
+        if count is None:
+            return
+        inputs = self._inputs(count)
+        for out in self.scratch.glob("out-*"):
+            shutil.rmtree(out)
         print(f"{name}, {count:,.0f} {job.unit}", flush=True)
         (_, *warm), answer = self._apart(job.function, [inputs] * (1 + self.runs))
         script = function = None
@@ -84,17 +87,12 @@ class Bench:
             command = partial(_command, job.command, False)
             _show("command", min(self._apart(command, [inputs] * self.runs)[0]), script)
         if job.command and with_first:
-            _show(
-                "first run",
-                self._apart(partial(_command, job.command, True), [inputs])[0][0],
-                script,
-            )
+            (first,), _ = self._apart(partial(_command, job.command, True), [inputs])
+            _show("first run", first, script)
         if script:
             print(f"  {peer.name}: {peer.check(answer, expected)}", flush=True)
         else:
             print(f"  Not compared: {peer.name} is not installed." if peer else "  No peer.")
-        for out in self.scratch.glob("out-*"):
-            shutil.rmtree(out)
 
     def scale(self, name: str) -> None:
         """Through the function, after a small input, since start-up would flatter the ratio."""

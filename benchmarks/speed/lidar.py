@@ -8,14 +8,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.speed.harness import Job, Peer, run
-from benchmarks.speed.rasters import (
-    CRS,
-    NORTH,
-    WEST,
-    largest_difference,
-    read,
-    within,
-)
+from benchmarks.speed.rasters import CRS, NORTH, WEST, largest_difference, read, within
 
 DENSITY, RESOLUTION = 12.5, 0.5
 SWATH_METRES, PLOT_METRES = 250, 40

@@ -1,4 +1,4 @@
-"""A probability to a road graph, and scoring and comparing graphs."""
+"""A probability to a road graph, whole or from seeds, and scoring and comparing graphs."""
 
 import math
 from functools import cache, partial
@@ -8,16 +8,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.speed.harness import Job, Peer
-from benchmarks.speed.rasters import (
-    CRS,
-    NORTH,
-    STRIP,
-    WEST,
-    grid,
-    read,
-    within,
-    write_square,
-)
+from benchmarks.speed.rasters import CRS, NORTH, STRIP, WEST, grid, read, within, write_square
 
 BLOCK, WIDTH, THRESHOLD = 160, 7, 0.3
 
@@ -50,7 +41,7 @@ def _probability(inputs: Path) -> np.ndarray:
     return read(inputs / "roads.tif") / 255
 
 
-def trace(inputs: Path, _: Path) -> float:
+def extract(inputs: Path, _: Path) -> float:
     from fusion.roads import extract_roads
     from sensors.layer import as_layer
 
@@ -58,7 +49,7 @@ def trace(inputs: Path, _: Path) -> float:
     return extract_roads([as_layer(pixels[None], grid(*pixels.shape, 1), ["road"])]).length.sum()
 
 
-def trace_file(inputs: Path, out: Path) -> float:
+def extract_file(inputs: Path, out: Path) -> float:
     from fusion.roads import roads
 
     return roads(inputs / "roads.tif", out / "roads.gpkg").length.sum()
@@ -90,6 +81,29 @@ def file_with_sknw(inputs: Path, out: Path) -> float:
     lines = shapely.simplify(lines, 1, preserve_topology=False)
     gpd.GeoDataFrame({"u": u, "v": v}, geometry=lines, crs=CRS).to_file(out / "roads.gpkg")
     return shapely.length(lines).sum()
+
+
+def winding_road(folder: Path, metres: int) -> None:
+    """A road 8 m wide that crosses a square from west to east, and a seed every 200 m."""
+    import geopandas as gpd
+
+    def south(east: np.ndarray) -> np.ndarray:
+        return metres / 2 + 40 * np.sin(east / 90)
+
+    def strip(top: int, side: int) -> np.ndarray:
+        rows, columns = np.ogrid[top : top + STRIP, :side]
+        return (np.abs(rows - south(columns)) < 4) * np.uint8(255)
+
+    write_square(folder / "road.tif", metres**2, 1, strip, dtype="uint8", compress="deflate")
+    east = np.arange(20, metres, 200)
+    seeds = gpd.points_from_xy(WEST + east, NORTH - south(east), crs=CRS)
+    gpd.GeoSeries(seeds).to_file(folder / "seeds.gpkg")
+
+
+def trace(inputs: Path, out: Path) -> None:
+    from fusion.tracing import trace
+
+    trace(inputs / "road.tif", inputs / "seeds.gpkg", out / "roads.gpkg", kind="probability")
 
 
 def two_maps(folder: Path, edges: int) -> None:
@@ -136,7 +150,7 @@ JOBS = {
         "pixels",
         (1024**2, 8192**2, None),
         streets,
-        trace,
+        extract,
         None,
         Peer(SKNW, with_sknw, partial(within, "metres", share=0.08), module="sknw"),
     ),
@@ -144,9 +158,16 @@ JOBS = {
         "pixels",
         (1024**2, 8192**2, 40_000**2),
         streets,
-        trace_file,
+        extract_file,
         "roads {inputs}/roads.tif {out}/roads.gpkg",
         Peer(SKNW, file_with_sknw, partial(within, "metres", share=0.02), module="sknw"),
+    ),
+    "trace": Job(
+        "m",
+        (512, 8192, None),
+        winding_road,
+        trace,
+        "trace {inputs}/road.tif {inputs}/seeds.gpkg {out}/roads.gpkg --kind probability",
     ),
     "apls": Job("edges", (1e3, 1e5, None), two_maps, apls),
     "score": Job(

@@ -6,12 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.speed.harness import Job, Peer, run
-from benchmarks.speed.rasters import (
-    STRIP,
-    grid,
-    read,
-    write_square,
-)
+from benchmarks.speed.rasters import STRIP, grid, read, write_square
 
 LOOKS, RADIUS = 4, 3
 ORFEO_SETTINGS = {"lee": ("nblooks", LOOKS), "frost": ("deramp", 2), "gammamap": ("nblooks", LOOKS)}
