@@ -1,6 +1,6 @@
 """One product of a sensor, and joining the layers of several."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import reduce
@@ -40,6 +40,10 @@ class Acquisition:
         return self.orbit_state or "", self.relative_orbit or 0
 
 
+Overpass = Sequence[Acquisition]
+"""The tiles or slices that make one date."""
+
+
 def as_series(
     layers: Sequence[xr.DataArray], times: Sequence[np.datetime64], tracks: Sequence[Track]
 ) -> xr.DataArray:
@@ -76,6 +80,11 @@ def overlay(acquisitions: Sequence[Acquisition], grid: GeoBox) -> xr.DataArray:
         return first
     arrays = [layer.data for layer in (first, *others)]
     return first.copy(data=reduce(lambda top, under: da.where(da.isnan(top), under, top), arrays))
+
+
+def distinct_footprints(acquisitions: Iterable[Acquisition]) -> list[Footprint]:
+    every = (footprint for each in acquisitions for footprint in each.footprints)
+    return list({(f.outline.geom, f.resolution): f for f in every}.values())
 
 
 def probe(acquisition: Acquisition) -> xr.DataArray:

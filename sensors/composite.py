@@ -3,11 +3,11 @@
 from functools import cache, partial
 from typing import Literal
 
-import numba
 import numpy as np
 import xarray as xr
 
 from sensors import tiling
+from sensors.compiled import kernel
 from sensors.layer import band_names, band_units
 
 Method = Literal["median", "mean", "best"]
@@ -63,7 +63,7 @@ def _sorting_network(count: int) -> np.ndarray:
     return np.array(pairs, np.int64).reshape(-1, 2)
 
 
-@numba.njit(nogil=True, cache=True)
+@kernel
 def _median(pixels: np.ndarray, network: np.ndarray, out: np.ndarray) -> None:
     # A network has no branches, so neighbouring pixels are sorted in one SIMD instruction.
     dates, bands, size = pixels.shape
@@ -89,7 +89,7 @@ def _median(pixels: np.ndarray, network: np.ndarray, out: np.ndarray) -> None:
                 out[band, start + i] = middle if n else np.nan
 
 
-@numba.njit(nogil=True, cache=True)
+@kernel
 def _mean(pixels: np.ndarray, out: np.ndarray) -> None:
     dates, bands, size = pixels.shape
     for band in range(bands):
@@ -102,7 +102,7 @@ def _mean(pixels: np.ndarray, out: np.ndarray) -> None:
             out[band, i] = total / count if count else np.nan
 
 
-@numba.njit(nogil=True, cache=True)
+@kernel
 def _medoid(pixels: np.ndarray, out: np.ndarray) -> None:
     dates, bands, size = pixels.shape
     spectra, distances = np.empty((dates, bands), np.float32), np.empty(dates)

@@ -1,7 +1,7 @@
-"""Measuring how far one source lies from another, and reading it back into place."""
+"""Measuring how far one source lies from another."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from itertools import islice, zip_longest
 from typing import Any
@@ -9,13 +9,11 @@ from typing import Any
 import dask
 import numpy as np
 import xarray as xr
-from affine import Affine
 from odc.geo.geobox import GeoBox
 from odc.geo.geom import Geometry
-from odc.geo.xr import xr_coords
 
 from sensors import matching, tiling
-from sensors.grid import Footprint, Scene, find_scenes, reproject
+from sensors.grid import Footprint, Scene, find_scenes, native_resolution, reproject
 from sensors.layer import band_names, band_units
 from sensors.source import Source
 
@@ -24,7 +22,7 @@ APPARENT_SHIFT = 2.0
 """Metres by which shadows and leaning roofs make aligned data of two sensors seem to lie apart."""
 APPARENT_SHIFT_OF = {"sar": 5.0, "gps": 5.0}
 """More for radar, which looks from the side, and for traffic, which keeps to its lane."""
-_WINDOW, _MAX_WINDOWS = 192, 20
+WINDOW, _MAX_WINDOWS = 192, 20
 _MAX_FINE_PIXELS = 4 * 10**6
 _MAX_DATES, _MAX_BANDS = 3, 4
 _VIEWING_GEOMETRY = ("layover", "shadow", "incidence")
@@ -55,14 +53,6 @@ class Shift:
         outcome = "corrected" if self.applied else f"left alone: {self.verdict}"
         return f"{move} (confidence {self.confidence:.2f}), {outcome}"
 
-    def read(self, read: Callable[[GeoBox], xr.DataArray], grid: GeoBox) -> xr.DataArray:
-        """`read(grid)`, moved if `applied`. The grid moves instead, so pixels resample once."""
-        if not self.applied:
-            return read(grid)
-        back = Affine.translation(-self.east, -self.north) @ grid.transform
-        layer = read(GeoBox(grid.shape, back, grid.crs))
-        return layer.assign_coords(xr_coords(grid, dims=("y", "x")))
-
 
 def measure_shift(
     reference: Source,
@@ -82,16 +72,13 @@ def measure_shift(
         for source, footprints in zip(sources, (fixed, loose), strict=True)
     ]
     pixel = max(*sizes, resolution or 0)
-    outlines = [footprint.outline for footprint in loose]
-    if area is not None:
-        outlines = [reproject(outline, area.crs) & area for outline in outlines]
-    scenes = find_scenes(fixed, pixel, within=outlines)
+    scenes = scenes_within(fixed, pixel, [footprint.outline for footprint in loose], area)
 
     # A much finer source costs more to read, so it gets fewer and smaller windows.
     affordable = _MAX_FINE_PIXELS * (min(sizes) / pixel) ** 2
-    side = _WINDOW if affordable >= 4 * _WINDOW**2 else _WINDOW // 2
+    side = WINDOW if affordable >= 4 * WINDOW**2 else WINDOW // 2
     count = int(np.clip(affordable // side**2, 2, _MAX_WINDOWS))
-    windows = _spread_windows(scenes, side)
+    windows = spread_windows(scenes, side)
     surfaces = _compare(reference, moving, list(islice(windows, count)))
     if len(surfaces) < count:
         surfaces += _compare(reference, moving, list(islice(windows, count - len(surfaces))))
@@ -99,24 +86,28 @@ def measure_shift(
     match = matching.find_match(surfaces)
     down, right = match.offset
     east, north = round(-right * pixel, 3) + 0.0, round(down * pixel, 3) + 0.0
-    tolerance = max(pixel, _apparent_shift(reference, moving, pixel))
+    tolerance = max(pixel, apparent_shift({reference.sensor, moving.sensor}, pixel))
     lines_up = match.confidence >= matching.MIN_CONFIDENCE and math.hypot(east, north) < tolerance
     verdict = "lines up" if lines_up else match.doubt or "shifted"
     return Shift(east, north, match.confidence, verdict == "shifted", verdict, round(pixel, 4))
 
 
-def native_resolution(footprints: list[Footprint]) -> float:
-    return float(np.median([footprint.resolution for footprint in footprints]))
+def scenes_within(
+    footprints: Sequence[Footprint], pixel: float, outlines: list[Geometry], area: Geometry | None
+) -> list[Scene]:
+    if area is not None:
+        outlines = [reproject(outline, area.crs) & area for outline in outlines]
+    return find_scenes(footprints, pixel, within=outlines)
 
 
-def _apparent_shift(reference: Source, moving: Source, pixel: float) -> float:
-    sensors = {reference.sensor, moving.sensor}
+def apparent_shift(sensors: Collection[str], pixel: float) -> float:
+    """The metres by which aligned data of these sensors may seem to lie apart."""
     # Coarse pixels blur a shadow into what casts it.
     usual = APPARENT_SHIFT + pixel / 2 if len(sensors) > 1 else 0.0
     return max(APPARENT_SHIFT_OF.get(sensor, usual) for sensor in sensors)
 
 
-def _spread_windows(scenes: list[Scene], side: int) -> Iterator[GeoBox]:
+def spread_windows(scenes: list[Scene], side: int) -> Iterator[GeoBox]:
     """Windows that do not overlap, from each scene in turn, in an order that is always the same."""
     random = np.random.default_rng(0)
 
@@ -136,13 +127,12 @@ def _spread_windows(scenes: list[Scene], side: int) -> Iterator[GeoBox]:
 def _compare(reference: Source, moving: Source, windows: list[GeoBox]) -> list[np.ndarray]:
     """The correlation surfaces of each window in which both sources show something."""
     correlate = dask.delayed(matching.correlate, name=tiling.unique_name("correlate"))
-    tasks = [correlate(_edges(reference, window), _edges(moving, window)) for window in windows]
+    tasks = [correlate(*(lazy_edges(s.layer(at)) for s in (reference, moving))) for at in windows]
     return [cells for cells in dask.compute(*tasks) if len(cells)]
 
 
-def _edges(source: Source, window: GeoBox) -> Any:
-    """The lazy `edge_directions` of a source, from a few dates spread over a series."""
-    layer = source.layer(window)
+def lazy_edges(layer: xr.DataArray) -> Any:
+    """The `edge_directions` of a layer, or of a few dates spread over a series."""
     dates = layer.data if "time" in layer.dims else layer.data[None]
     if len(dates) > _MAX_DATES:
         dates = dates[np.linspace(0, len(dates) - 1, _MAX_DATES).round().astype(int)]

@@ -1,12 +1,10 @@
-"""The cube: every source of a scene in one Dataset, saved as Zarr or NetCDF and read back.
+"""The cube: every source of a scene in one Dataset, saved as Zarr or NetCDF.
 
 A source NAME is the variable `NAME (time, NAME_band, y, x)`, without `time` if it is undated.
 """
 
 import threading
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -17,29 +15,20 @@ from odc.geo.geobox import GeoBox
 from odc.geo.xr import xr_coords
 from pydantic import Field
 
-from sensors.acquisition import Acquisition
 from sensors.cube_chunks import fill_zarr, with_kept_pixels
 from sensors.errors import InputError
 from sensors.files import PathLike, check_suffix, whole_or_nothing
 from sensors.gdal import write_failure
 from sensors.grid import Scene
 from sensors.jobs import Step
-from sensors.layer import band_units, grid_of
-from sensors.raster import RasterFile, mosaic
+from sensors.layer import band_units
+from sensors.saved_cube import CUBE_SUFFIXES, FORMAT_VERSION, PER_DATE
 from sensors.source import Options
 
 if TYPE_CHECKING:
     from sensors.stack import Stack
 
-FORMAT_VERSION = 1
-CUBE_SUFFIXES = (".zarr", ".nc")
 STORED_CHUNK = 512
-_PER_DATE: dict[str, Any] = {
-    "time": np.datetime64("NaT", "ns"),
-    "orbit_state": "",
-    "relative_orbit": np.int32(0),
-}
-"""What is recorded of each date of a source, with the value where it has none."""
 _ONE_NETCDF_AT_A_TIME = threading.Lock()
 _CF_UNITS = ("m", "s", "dB", "degree", "m/s")
 _TIME_ENCODING = {"units": "microseconds since 1970-01-01", "dtype": "float64"}
@@ -98,7 +87,7 @@ def build_cube(stack: "Stack", scene: Scene, options: CubeOptions | None = None)
                         axis,
                         np.where(indices < 0, blank, layer[key].values[indices]),
                     )
-                    for key, blank in _PER_DATE.items()
+                    for key, blank in PER_DATE.items()
                     if key == "time" or (key in layer.coords and (layer[key] != blank).any())
                 }
         if taken := (own | pixels).keys() & (coords | variables).keys() or own.keys() & pixels:
@@ -128,6 +117,9 @@ def write_cube(cube: xr.Dataset, path: PathLike, steps: Mapping[str, Step] | Non
     for name, variable in list(cube.variables.items()):
         if variable.dtype.kind == "M":
             encoding[name] = _TIME_ENCODING | ({"_FillValue": None} if name in cube.dims else {})
+        elif variable.dtype.kind in "UO" and suffix == ".nc":
+            # As characters: HDF5's own strings can crash a program that opens the file twice.
+            encoding[name] = {"dtype": "S1"}
         elif variable.dims[-2:] == ("y", "x"):
             # A task must own whole stored chunks, or two tasks would write to the same one.
             held = variable.chunks[-1][0] if variable.chunks else STORED_CHUNK
@@ -154,124 +146,6 @@ def write_cube(cube: xr.Dataset, path: PathLike, steps: Mapping[str, Step] | Non
                         raise
                     raise write_failure(path) from error
     return Path(path)
-
-
-def is_cube(path: PathLike) -> bool:
-    """Whether this is meant as a saved cube. Any other NetCDF file is a raster for GDAL."""
-    suffix = Path(path).suffix.lower()
-    if suffix != ".nc":
-        return suffix == ".zarr"
-    with open_dataset(path) as dataset:
-        return "geofuse_cube" in dataset.attrs
-
-
-def sensors_in(path: PathLike) -> dict[str, str]:
-    """The sensor of each variable of a saved cube. Any other file has none."""
-    if not is_cube(path):
-        return {}
-    with open_dataset(path) as cube:
-        return _sensors(cube)
-
-
-def read_acquisitions(
-    path: PathLike, sensor: str, variable: str | None = None
-) -> list[Acquisition]:
-    """The dates of a saved cube's variable of this sensor: one without a time if it is undated."""
-    cube = open_dataset(path)
-    name = _find_variable(cube, path, sensor, variable)
-    grid, attrs = grid_of(cube[name]), cube[name].attrs
-    bands, units = (list(map(str, cube[f"{name}_{key}"].values)) for key in ("band", "units"))
-    count = len(bands)
-    raster = partial(
-        _SavedRaster, str(path), grid, "float32", tuple(bands), tuple(units), (1.0,) * count,
-        (0.0,) * count, (), None, False, tuple(range(1, count + 1)),
-    )  # fmt: skip
-    footprint = raster().footprint
-    # A source that was enlarged to fit the grid still has only the detail of its own pixels.
-    if name != cube.attrs["reference"] and attrs["native_resolution"] > 1.25 * footprint.resolution:
-        footprint = replace(footprint, resolution=float(attrs["native_resolution"]))
-    kept = {key: attrs[key] for key in ("calibration", "despeckle", "bands") if key in attrs}
-
-    def acquisition(pixels: xr.Variable, *when: Any) -> Acquisition:
-        return Acquisition(
-            str(path), [footprint], partial(_read, raster(pixels=pixels), kept), *when
-        )
-
-    if f"{name}_time" not in cube.coords:
-        return [acquisition(cube[name].variable)]
-    found = {}
-    for part in {name, f"{name}_unpaired"} & set(cube.data_vars):
-        axis = cube[f"{part}_time"].dims
-        for date in (
-            [cube[part].isel({axis[0]: i}) for i in range(len(cube[part]))]
-            if axis
-            else [cube[part]]
-        ):
-            time, state, orbit = (
-                date[f"{part}_{key}"].values[()] if f"{part}_{key}" in date.coords else blank
-                for key, blank in _PER_DATE.items()
-            )
-            if not np.isnat(time):
-                when = time.astype("M8[us]").item(), str(state) or None, int(orbit) or None
-                found[when] = acquisition(date.variable, *when)
-    return list(found.values())
-
-
-@dataclass(frozen=True)
-class _SavedRaster(RasterFile):
-    pixels: Any = None
-    """A lazy `(band, y, x)` variable."""
-
-    def read_window(self, rows: slice, columns: slice) -> np.ndarray:
-        try:
-            return np.array(self.pixels[:, rows, columns], np.float32)
-        except (OSError, RuntimeError, ValueError) as error:
-            raise InputError(
-                f"{self.path} is damaged ({error}). Copy or stack it again."
-            ) from error
-
-
-def _read(raster: _SavedRaster, attrs: dict[str, Any], grid: GeoBox) -> xr.DataArray:
-    return mosaic([raster], grid, raster.names, raster.units).assign_attrs(attrs)
-
-
-def open_dataset(path: PathLike) -> xr.Dataset:
-    engine = "zarr" if Path(path).suffix.lower() == ".zarr" else "netcdf4"
-    try:
-        return xr.open_dataset(
-            path, engine=engine, cache=False, decode_coords="all", decode_timedelta=False
-        )
-    except (OSError, ValueError, KeyError) as error:
-        raise InputError(
-            f"{path} cannot be opened ({error}). If it is truncated or damaged, copy it again."
-        ) from error
-
-
-def _sensors(cube: xr.Dataset) -> dict[str, str]:
-    return {
-        str(name): each.attrs["sensor"] for name, each in cube.items() if "sensor" in each.attrs
-    }
-
-
-def _find_variable(cube: xr.Dataset, path: PathLike, sensor: str, variable: str | None) -> str:
-    version = cube.attrs.get("geofuse_cube")
-    if version is None:
-        raise InputError(f"{path} is not a geofuse cube. Make one with `geofuse stack`.")
-    if version > FORMAT_VERSION:
-        raise InputError(
-            f"{path} is a cube of format {version}; this release reads up to {FORMAT_VERSION}. "
-            "Upgrade geofuse."
-        )
-    sensors = _sensors(cube)
-    names = [name for name in sensors if sensors[name] == sensor and variable in (None, name)]
-    if len(names) != 1:
-        listing = ", ".join(f"{name} ({kind})" for name, kind in sensors.items())
-        raise InputError(
-            f"{path} holds {listing}; expected one {sensor} variable"
-            + (f" called '{variable}'" if variable else "")
-            + ". Choose it with `sensor` and `variable`."
-        )
-    return names[0]
 
 
 def _take(series: da.Array, indices: np.ndarray) -> da.Array:

@@ -1,7 +1,7 @@
-"""The dates in the names of files."""
+"""Times, which are kept in UTC without a zone, and those in the names of files."""
 
 import re
-from datetime import datetime
+from datetime import UTC, datetime
 from pathlib import Path
 
 from sensors.files import PathLike
@@ -12,6 +12,10 @@ _STAMPS = [
     re.compile(rf"(?<![A-Z\d])S[12][A-D]?(?:2A|1C)?_(?:\w*?_)??{_DAY}(?![A-Z\d])", re.IGNORECASE),
     re.compile(r"(?<!\d)((?:19[789]|20[0-4])\d)-(\d\d)-(\d\d)(?!\d)"),
 ]
+
+
+def in_utc(time: datetime) -> datetime:
+    return time.astimezone(UTC).replace(tzinfo=None) if time.tzinfo else time
 
 
 def time_in_name(path: PathLike) -> datetime | None:

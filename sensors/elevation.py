@@ -16,7 +16,7 @@ from sensors.errors import InputError
 from sensors.files import find_files
 from sensors.gdal import open_raster
 from sensors.grid import Footprint, touching
-from sensors.heights import HeightUnit, metres_in, vertical_unit
+from sensors.heights import Heights, HeightUnit, metres_in, vertical_unit
 from sensors.raster import RASTER_SUFFIXES, RasterFile, mosaic
 from sensors.source import Fitted, Paths, Source
 
@@ -27,19 +27,9 @@ _WORDS: dict[Kind, set[str]] = {
     "dsm": {"dsm", "mns"},
 }
 _ANY_KIND = {"elevation", "height", "altitude"}.union(*_WORDS.values())
-_LOWEST, _HIGHEST = -500, 9000
-"""Metres beyond which a value is an untagged nodata, such as -9999."""
 _SAMPLE_METRES, _SAMPLE_FILES = 100, 8
 _TALLEST = 250
 """Metres above ground that the top of a typical hectare stays below, even downtown."""
-
-
-class _Heights(RasterFile):
-    def decode(self, stored: np.ndarray) -> np.ndarray:
-        with np.errstate(over="ignore"):
-            metres = super().decode(stored)
-        metres[(stored == -9999) | (metres < _LOWEST) | (metres > _HIGHEST)] = np.nan
-        return metres
 
 
 class Elevation(Source):
@@ -153,7 +143,7 @@ class Elevation(Source):
         return mosaic(self.rasters, window, ["dsm"]).data.compute(scheduler="synchronous")
 
     def _open(self, path: str, band: int | None) -> RasterFile:
-        raster = _Heights.open(path, crs=self.crs)
+        raster = Heights.open(path, crs=self.crs)
         if band not in raster.bands and (band is not None or len(raster.bands) > 1):
             raise InputError(
                 f"{path} has {len(raster.bands)} band(s); expected one of heights. "

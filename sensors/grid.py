@@ -28,6 +28,8 @@ _FEW = 32
 _WIDE = 1e6
 """Metres beyond which a file, such as a continent's mosaic, has no one place in any zone."""
 Thing = TypeVar("Thing")
+Move = tuple[float, float]
+"""Metres east and north."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,10 @@ class Scene:
     name: str
     grid: GeoBox
     outline: Geometry
+
+
+def native_resolution(footprints: Sequence[Footprint]) -> float:
+    return float(np.median([footprint.resolution for footprint in footprints]))
 
 
 def parse_crs(text: object) -> CRS:

@@ -1,9 +1,12 @@
-"""The units that heights come in."""
+"""The units that heights come in, and rasters of them."""
 
 import re
 from typing import Any, Literal
 
+import numpy as np
 import pyproj
+
+from sensors.raster import FILL, RasterFile
 
 HeightUnit = Literal["m", "cm", "ft", "us-ft"]
 _METRES = {
@@ -13,6 +16,19 @@ _METRES = {
     r"(international)?(ft|foot|feet)": 0.3048,
     r"us(survey)?(ft|foot|feet)|(ft|foot|feet)us": 1200 / 3937,
 }
+_LOWEST, _HIGHEST = -600, 9000
+"""Metres beyond which a value is an untagged nodata."""
+
+
+class Heights(RasterFile):
+    """A raster whose scale tags give metres. Its voids are missing, with or without a tag."""
+
+    def decode(self, stored: np.ndarray) -> np.ndarray:
+        is_void = stored == FILL
+        with np.errstate(over="ignore"):
+            metres = super().decode(stored)
+        metres[is_void | (metres < _LOWEST) | (metres > _HIGHEST)] = np.nan
+        return metres
 
 
 def metres_in(unit: str) -> float | None:

@@ -1,7 +1,7 @@
 """Labels from masks or vectors, as a layer of 1 (present), 0 (absent) and NaN (unlabelled)."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -187,11 +187,7 @@ class Labels(Files):
         rasters = [_first_band(RasterFile.open(path, crs=self.crs)) for path in self.files]
         positive = self.positive or self._infer_positive(rasters)
         return [
-            _Mask(
-                **{field.name: getattr(raster, field.name) for field in fields(raster)},
-                positive=tuple(positive),
-                ignore=tuple(self.ignore or ()),
-            )
+            _Mask(**vars(raster), positive=tuple(positive), ignore=tuple(self.ignore or ()))
             for raster in rasters
         ]
 

@@ -5,10 +5,11 @@ of bands in `power`, `count` or `s`. A pair of bands named `*_cos2` and `*_sin2`
 the cosine and sine of twice its angle, anticlockwise from grid east, and turns with the image.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import xarray as xr
+from affine import Affine
 from odc.geo.geobox import GeoBox
 from odc.geo.xr import xr_coords
 
@@ -22,6 +23,16 @@ def as_layer(
     layer = xr.DataArray(pixels, coords, dims=("band", "y", "x")).rename(None)
     layer.encoding["grid_mapping"] = "spatial_ref"
     return layer
+
+
+def read_moved(
+    read: Callable[[GeoBox], xr.DataArray], grid: GeoBox, east: float, north: float
+) -> xr.DataArray:
+    """`read(grid)`, moved by some metres. The grid moves instead, so pixels are resampled once."""
+    if not (east or north):
+        return read(grid)
+    back = Affine.translation(-east, -north) @ grid.transform
+    return read(GeoBox(grid.shape, back, grid.crs)).assign_coords(xr_coords(grid, dims=("y", "x")))
 
 
 def grid_of(layer: xr.DataArray | xr.Dataset) -> GeoBox:

@@ -94,6 +94,14 @@ def find_match(windows: Sequence[np.ndarray]) -> Match:
     return Match((float(offset[0]), float(offset[1])), confidence, doubt)
 
 
+def peaks_in_place(cells: np.ndarray) -> bool:
+    """Whether some of the ground lines up unmoved, however much higher the peak of another part."""
+    surface = cells.sum(axis=0)
+    is_peak = surface == ndimage.maximum_filter(surface, 3)
+    near = np.s_[SEARCH - 1 : SEARCH + 2, SEARCH - 1 : SEARCH + 2]
+    return bool((surface * is_peak)[near].max() > MIN_HEIGHT * np.abs(surface).mean())
+
+
 def even_slices(length: int, longest: int) -> list[slice]:
     count = -(-length // longest)
     return [slice(i * length // count, (i + 1) * length // count) for i in range(count)]

@@ -3,40 +3,41 @@
 import math
 from abc import abstractmethod
 from collections import defaultdict
-from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from datetime import date, datetime, timedelta
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from datetime import datetime, timedelta
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import dask.array as da
 import numpy as np
 import xarray as xr
 from odc.geo.geobox import GeoBox
-from odc.geo.geom import box
-from pydantic import Field, PositiveInt
+from odc.geo.geom import Geometry, box
+from pydantic import Field, PositiveInt, PrivateAttr
 
 from sensors import tiling
 from sensors.acquisition import (
     Acquisition,
     OrbitState,
+    Overpass,
     Track,
     as_series,
     check_alike,
+    distinct_footprints,
     overlay,
     probe,
 )
 from sensors.errors import InputError
 from sensors.files import find_files
-from sensors.grid import LONLAT, Footprint, reproject, touching
-from sensors.layer import as_layer, band_names, band_units
+from sensors.grid import LONLAT, Footprint, Move, reproject, touching
+from sensors.layer import as_layer, band_names, band_units, read_moved
 from sensors.raster import WARP_BLOCK
+from sensors.saved_cube import CUBE_SUFFIXES, is_cube, read_acquisitions, sensors_in
 from sensors.source import Source
 
 if TYPE_CHECKING:
     from pystac import Item
 
-Thing = TypeVar("Thing")
 STAC_SUFFIXES = (".json", ".geojson")
 SAME_OVERPASS = timedelta(hours=1)
 _SERIES_CHUNK_BYTES = 2**28
@@ -71,6 +72,8 @@ class SeriesSource(Source):
     """West, south, east and north in degrees. Dated products elsewhere are left out."""
     variable: str | None = None
     """Which variable of a saved cube is meant, if it has several of this sensor."""
+    _moves: dict[int, Move] = PrivateAttr(default_factory=dict)
+    """By the index of an overpass."""
 
     @abstractmethod
     def acquisitions(self) -> list[Acquisition]:
@@ -79,8 +82,6 @@ class SeriesSource(Source):
     @classmethod
     def is_in_cube(cls, path: str) -> bool:
         """Whether this is a saved cube with a variable of this sensor."""
-        from sensors.cube import sensors_in
-
         return cls.sensor in sensors_in(path).values()
 
     def from_item(self, item: "Item") -> Acquisition:
@@ -98,28 +99,13 @@ class SeriesSource(Source):
         """Improve the series of one track, or the undated layer, before any composite."""
         return layer
 
-    def within_dates(
-        self, things: Sequence[Thing], times: Sequence[datetime | None]
-    ) -> list[Thing]:
-        """The things whose times `dates` selects, so that the others need not be opened."""
-        first, last = self.dates or (date.min, date.max)
-        pairs = zip(things, times, strict=True)
-        chosen = [thing for thing, time in pairs if not time or first <= time.date() <= last]
-        if things and not chosen:
-            days = sorted(time.date() for time in times if time)
-            raise InputError(
-                f"{self.path[0]} has nothing from {first} to {last}: its dates run from "
-                f"{days[0]} to {days[-1]}. Change `dates`."
-            )
-        return chosen
-
     @cached_property
     def files(self) -> list[str]:
         found = []
         for pattern in self.path:
             names_items = pattern.lower().endswith(STAC_SUFFIXES)
             found += find_files(
-                [pattern], STAC_SUFFIXES if names_items else (*self.suffixes, ".zarr", ".nc")
+                [pattern], STAC_SUFFIXES if names_items else self.suffixes + CUBE_SUFFIXES
             )
         return list(dict.fromkeys(found))
 
@@ -149,8 +135,7 @@ class SeriesSource(Source):
         return chosen
 
     def footprints(self) -> list[Footprint]:
-        every = (footprint for each in self.series for footprint in each.footprints)
-        return list({(f.outline.geom, f.resolution): f for f in every}.values())
+        return distinct_footprints(self.series)
 
     def layer(self, grid: GeoBox) -> xr.DataArray:
         if self.series[0].time is None:
@@ -177,7 +162,23 @@ class SeriesSource(Source):
         tracks = sorted({each.track for each in self.series} - {("", 0)})
         if tracks:
             facts["tracks"] = [f"{state} {orbit or ''}".strip() for state, orbit in tracks]
-        return facts
+        return facts | ({"moved dates": self.moved_dates()} if self._moves else {})
+
+    def aligned(self, area: Geometry | None = None) -> Self:
+        if len(self._passes if self.series[0].time else ()) < 2 or self.origin == "cubes":
+            return self
+        from sensors.drift import measure_drift
+
+        moves = measure_drift(self._passes, self.sensor, area)
+        source = self.model_copy()
+        source._moves = moves
+        return source
+
+    def moved_dates(self) -> list[str]:
+        return [
+            f"{_time(self._passes[index][0]):%Y-%m-%d} {east:+z.1f} m east, {north:+z.1f} m north"
+            for index, (east, north) in self._moves.items()
+        ]
 
     def has_hidden_files(self) -> bool:
         return self.origin == "STAC items"
@@ -186,8 +187,6 @@ class SeriesSource(Source):
         if self.origin == "products":
             return self.acquisitions()
         if self.origin == "cubes":
-            from sensors.cube import read_acquisitions
-
             saved = (read_acquisitions(path, self.sensor, self.variable) for path in self.files)
             return [self.from_cube(each) for dates in saved for each in dates]
         from sensors.stac import open_items
@@ -218,7 +217,6 @@ class SeriesSource(Source):
 
     @cached_property
     def _passes(self) -> list[list[Acquisition]]:
-        """The tiles or slices of each overpass, which make one date."""
         groups: list[list[Acquisition]] = []
         latest: dict[Track, list[Acquisition]] = {}
         for each in self.series:
@@ -229,7 +227,7 @@ class SeriesSource(Source):
             group.append(each)
         return groups
 
-    def _stamp(self, overpass: Sequence[Acquisition]) -> np.datetime64:
+    def _stamp(self, overpass: Overpass) -> np.datetime64:
         """Where an overpass lies on the layer's time axis: at its own time, or its period's."""
         import pandas as pd
 
@@ -240,15 +238,17 @@ class SeriesSource(Source):
         return np.datetime64(max(start, pd.Timestamp(self.dates[0])) if self.dates else start, "ns")
 
     def _dated(self, grid: GeoBox) -> xr.DataArray:
-        tracks: dict[Track, list[list[Acquisition]]] = defaultdict(list)
-        near = {id(each) for each in self._near(self.series, grid)}
-        for overpass in self._passes:
-            if any(id(each) in near for each in overpass):
-                tracks[overpass[0].track].append(overpass)
+        reach = max((math.hypot(*move) for move in self._moves.values()), default=0)
+        near = {id(each) for each in self._near(self.series, grid.buffered(reach))}
+        tracks: dict[Track, list[tuple[Overpass, xr.DataArray]]] = defaultdict(list)
+        for index, overpass in enumerate(self._passes):
+            if parts := [each for each in overpass if id(each) in near]:
+                layer = read_moved(partial(overlay, parts), grid, *self._moves.get(index, (0, 0)))
+                tracks[overpass[0].track].append((overpass, layer))
         slices = []
-        for track, passes in tracks.items():
-            dates = [overlay([a for a in group if id(a) in near], grid) for group in passes]
-            times = [np.datetime64(_time(group[0]), "ns") for group in passes]
+        for track, members in tracks.items():
+            passes, dates = zip(*members, strict=True)
+            times = [np.datetime64(_time(overpass[0]), "ns") for overpass in passes]
             series = self._refined(as_series(dates, times, [track] * len(dates)))
             stamps = np.array([self._stamp(overpass) for overpass in passes])
             for stamp in np.unique(stamps):
@@ -305,9 +305,6 @@ def _time(acquisition: Acquisition) -> datetime:
 
 
 def _origin(path: str) -> Literal["products", "STAC items", "cubes"]:
-    name = path.lower()
-    if name.endswith((".zarr", ".nc")):
-        from sensors.cube import is_cube
-
-        return "cubes" if is_cube(path) else "products"
-    return "STAC items" if name.endswith(STAC_SUFFIXES) else "products"
+    if is_cube(path):
+        return "cubes"
+    return "STAC items" if path.lower().endswith(STAC_SUFFIXES) else "products"

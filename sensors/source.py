@@ -2,11 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from datetime import date
+from contextlib import suppress
+from datetime import date, datetime
 from functools import cached_property
 from importlib.metadata import entry_points
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, TypeVar, get_args
+from typing import Annotated, Any, ClassVar, Self, TypeVar, get_args
 
 import numpy as np
 import xarray as xr
@@ -24,9 +25,8 @@ from pydantic import (
 from sensors.errors import InputError, suggest
 from sensors.files import AnyPaths, PathLike, find_files, is_remote
 from sensors.grid import Footprint, parse_crs
-
-if TYPE_CHECKING:
-    from sensors.raster import RasterFile
+from sensors.raster import RasterFile
+from sensors.saved_cube import CUBE_SUFFIXES, is_cube
 
 
 class _Named(list[str]):
@@ -47,6 +47,7 @@ Paths = Annotated[list[str], BeforeValidator(_resolve), AfterValidator(_Named)]
 
 CrsText = Annotated[str, BeforeValidator(lambda value: parse_crs(value) and str(value))]
 Fitted = Mapping[str, np.ndarray]
+Thing = TypeVar("Thing")
 Model = TypeVar("Model", bound=BaseModel)
 
 
@@ -126,7 +127,47 @@ class Source(Files, ABC):
         """Facts for `inspect` and the report, as JSON. `problems` is a list of sentences."""
         return {}
 
-    def local_rasters(self) -> Sequence["RasterFile"]:
+    def aligned(self, area: Geometry | None = None) -> Self:
+        """The source with its dates moved onto each other, as measured in `area` if given."""
+        return self
+
+    def moved_dates(self) -> list[str]:
+        """In words, what `aligned` has moved."""
+        return []
+
+    def within_dates(
+        self, things: Sequence[Thing], times: Sequence[datetime | None]
+    ) -> list[Thing]:
+        """The things whose times `dates` selects, so that the others need not be opened."""
+        first, last = self.dates or (date.min, date.max)
+        pairs = zip(things, times, strict=True)
+        chosen = [thing for thing, time in pairs if not time or first <= time.date() <= last]
+        if things and not chosen:
+            days = sorted(time.date() for time in times if time)
+            raise InputError(
+                f"{self.path[0]} has nothing from {first} to {last}: its dates run from "
+                f"{days[0]} to {days[-1]}. Change `dates`."
+            )
+        return chosen
+
+    @cached_property
+    def files(self) -> list[str]:
+        return self.original_files()
+
+    def original_files(self) -> list[str]:
+        """`files`, for a sensor that is not read back from a saved cube."""
+        cube = None
+        with suppress(InputError):
+            found = find_files(self.path, self.suffixes + CUBE_SUFFIXES)
+            cube = all(map(is_cube, found)) and found[0]
+        if cube:
+            raise InputError(
+                f"{cube} is a saved cube, from which {self.sensor} is not read back: only optical, "
+                "sar and hyperspectral are. Name the files that it was stacked from."
+            )
+        return find_files(self.path, self.suffixes)
+
+    def local_rasters(self) -> Sequence[RasterFile]:
         """The files that bear only on their own ground, so that a rerun may keep all other."""
         return ()
 

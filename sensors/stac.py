@@ -2,7 +2,7 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
-from datetime import UTC, datetime
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -10,6 +10,7 @@ from urllib.parse import quote
 import pystac
 
 from sensors.acquisition import Acquisition
+from sensors.dates import in_utc
 from sensors.errors import InputError
 from sensors.files import is_remote
 from sensors.series import STAC_SUFFIXES, SeriesSource
@@ -66,7 +67,7 @@ def read_items(path: str) -> list[pystac.Item]:
 def item_time(item: pystac.Item) -> datetime:
     time = item.datetime or item.common_metadata.start_datetime
     assert time is not None
-    return time.astimezone(UTC).replace(tzinfo=None) if time.tzinfo else time
+    return in_utc(time)
 
 
 def asset_path(item: pystac.Item, asset: pystac.Asset) -> str:

@@ -9,11 +9,25 @@ import xarray as xr
 from odc.geo.geobox import GeoBox
 from odc.geo.geom import Geometry
 
-from sensors.coregister import Shift, measure_shift, native_resolution
-from sensors.cube import is_cube
+from sensors.coregister import Shift, measure_shift
 from sensors.errors import InputError
-from sensors.grid import Footprint, Scene, centre_lonlat, check_resolution, find_scenes, overlapping
+from sensors.grid import (
+    Footprint,
+    Move,
+    Scene,
+    centre_lonlat,
+    check_resolution,
+    find_scenes,
+    native_resolution,
+    overlapping,
+)
+from sensors.layer import read_moved
+from sensors.progress import say
+from sensors.saved_cube import is_cube
 from sensors.source import Fitted, Source
+
+SHARP_IMAGE = 2.5
+"""The largest pixel, in metres, of imagery on which streets and houses are drawn."""
 
 
 @dataclass(frozen=True)
@@ -23,12 +37,14 @@ class Stack:
     resolution: float
     reference: str
     """The finest source; among equals an optical one, then the first. Scenes follow its pixels."""
+    anchor: str
+    """The source that the others are moved onto: sharp imagery, or else the reference."""
     native_resolutions: Mapping[str, float]
     shifts: Mapping[str, Shift] = field(default_factory=dict)
-    """What was measured for each source but the reference. Layers come with it applied."""
+    """What was measured for each source but the anchor. Layers come with it applied."""
 
-    def move(self, name: str) -> tuple[float, float]:
-        """The metres east and north by which a source is moved onto the reference."""
+    def move(self, name: str) -> Move:
+        """How far a source is moved onto the anchor."""
         shift = self.shifts.get(name)
         return (shift.east, shift.north) if shift and shift.applied else (0, 0)
 
@@ -43,15 +59,13 @@ class Stack:
         return self.read(name, lambda on: self.sources[name].features(on, fitted), grid)
 
     def read(self, name: str, read: Callable[[GeoBox], xr.DataArray], grid: GeoBox) -> xr.DataArray:
-        shift = self.shifts.get(name)
-        if shift is None or not shift.applied:
-            return read(grid).assign_attrs(sensor=self.sources[name].sensor)
-        return shift.read(read, grid).assign_attrs(
-            sensor=self.sources[name].sensor,
-            coregistered_to=self.reference,
-            shift_east=shift.east,
-            shift_north=shift.north,
-        )
+        source, (east, north) = self.sources[name], self.move(name)
+        notes: dict[str, object] = {"sensor": source.sensor}
+        if east or north:
+            notes |= {"coregistered_to": self.anchor, "shift_east": east, "shift_north": north}
+        if moved := source.moved_dates():
+            notes["moved_dates"] = "; ".join(moved)
+        return read_moved(read, grid, east, north).assign_attrs(notes)
 
 
 def stack_sources(
@@ -64,14 +78,13 @@ def stack_sources(
     """Find the scenes: the ground of the reference source or, in an `area`, of any source.
 
     `resolution` is in metres, by default that of the reference source. With `coregister`, a
-    sample of each source is compared with the reference, and a certain shift is corrected.
+    certain shift is corrected: between the dates of a source, then between it and the anchor.
     """
     footprints = {name: source.footprints() for name, source in sources.items()}
     native = {name: native_resolution(footprints[name]) for name in sources}
     leading = [name for name in sources if sources[name].sets_grid] or list(sources)
     finest = min(native[name] for name in leading)
     equals = [name for name in leading if native[name] < 1.25 * finest]
-    # The other sources are moved onto the reference, and labels are mostly drawn on imagery.
     reference = min(equals, key=lambda name: sources[name].sensor != "optical")
     resolution = resolution or _tidy(native[reference])
     check_resolution(resolution, native[reference], sources[reference].path[0])
@@ -94,14 +107,15 @@ def stack_sources(
                 f"does not overlap {other} ({whereabouts(wanted[0])}). "
                 + source.explain_no_overlap(wanted)
             )
-    shifts = {
-        name: Shift(0.0, 0.0, 0.0, False, "saved in one cube with the reference", resolution)
-        if _share_cubes(sources[reference], source)
-        else measure_shift(sources[reference], source, resolution=resolution, area=area)
-        for name, source in sources.items()
-        if coregister and name != reference
-    }
-    return Stack(sources, scenes, resolution, reference, native, shifts)
+    anchor, shifts = _choose_anchor(sources, native, reference), {}
+    if coregister:
+        sources = {name: source.aligned(area) for name, source in sources.items()}
+        for name, source in sources.items():
+            if moved := source.moved_dates():
+                say(f"Moved onto the other dates of '{name}': {'; '.join(moved)}")
+            if name != anchor:
+                shifts[name] = _shift(sources[anchor], source, resolution, area)
+    return Stack(sources, scenes, resolution, reference, anchor, native, shifts)
 
 
 def overlaps(footprints: Sequence[Footprint], ground: Sequence[Geometry]) -> bool:
@@ -113,10 +127,20 @@ def whereabouts(outline: Geometry) -> str:
     return f"near longitude {lon:.3f}, latitude {lat:.3f}"
 
 
-def _share_cubes(first: Source, second: Source) -> bool:
-    """The variables of a cube were aligned when it was saved, and must not move a second time."""
-    files, others = ({Path(file).resolve() for file in each.files} for each in (first, second))
-    return files == others and all(map(is_cube, files))
+def _choose_anchor(
+    sources: Mapping[str, Source], native: Mapping[str, float], reference: str
+) -> str:
+    """Labels are mostly drawn on imagery, so that stays put even under a finer point cloud."""
+    images = [n for n in sources if sources[n].sensor == "optical" and native[n] <= SHARP_IMAGE]
+    return min(images, key=lambda name: (name != reference, native[name]), default=reference)
+
+
+def _shift(anchor: Source, source: Source, resolution: float, area: Geometry | None) -> Shift:
+    files, others = ({Path(file).resolve() for file in each.files} for each in (anchor, source))
+    # The variables of a cube were aligned when it was saved, and must not move a second time.
+    if files == others and all(map(is_cube, files)):
+        return Shift(0.0, 0.0, 0.0, False, "saved in one cube with the reference", resolution)
+    return measure_shift(anchor, source, resolution=resolution, area=area)
 
 
 def _tidy(resolution: float) -> float:

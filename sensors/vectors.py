@@ -98,7 +98,7 @@ def _read(path: PathLike, layer: str | None) -> gpd.GeoDataFrame:
             flat = features.geometry.force_2d().reset_index(drop=True).rename("geometry")
             columns = features.drop(columns=features.geometry.name).reset_index(drop=True)
             return gpd.GeoDataFrame(columns, geometry=flat)
-        if suffix == ".zip" and not is_remote(path):
+        if suffix in (".zip", ".kmz") and not is_remote(path):
             with zipfile.ZipFile(path) as archive:
                 check_zip(archive)
         return pyogrio.read_dataframe(path, **_query(path, layer), force_2d=True, on_invalid="fix")

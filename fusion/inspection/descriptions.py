@@ -1,7 +1,7 @@
 """The facts that `inspect` gives of each kind of file."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +11,18 @@ from odc.geo.geom import Geometry, box
 from safetensors import SafetensorError, safe_open
 
 from fusion.probability import THRESHOLD_TAG
-from sensors.coregister import native_resolution
 from sensors.errors import InputError
 from sensors.files import PathLike, is_remote
 from sensors.gdal import open_raster
-from sensors.grid import LONLAT, Footprint, crs_name, grid_over, metric_crs, reproject
+from sensors.grid import (
+    LONLAT,
+    Footprint,
+    crs_name,
+    grid_over,
+    metric_crs,
+    native_resolution,
+    reproject,
+)
 from sensors.layer import band_names, band_units
 from sensors.raster import RASTER_SUFFIXES, RasterFile
 from sensors.source import Source
@@ -23,13 +30,18 @@ from sensors.source import Source
 _MAX_CLASSES = 32
 
 
-def describe_layer(source: Source) -> dict[str, Any]:
+def describe_source(source: Source) -> Iterator[tuple[str, Any]]:
+    """The adapter's own facts come first, so that they are kept if the layer then fails."""
+    own = source.describe()
+    yield from own.items()
     footprints = source.footprints()
     middle, resolution = footprints[0].outline.centroid, footprints[0].resolution
     around = reproject(middle, metric_crs([middle])).buffer(4 * resolution)
     layer = source.layer(grid_over(around, resolution))
     units = list(dict.fromkeys(band_units(layer)))
-    return _place(footprints) | {"bands": band_names(layer), "units": units}
+    place = _place(footprints)
+    place["crs"] = own.get("crs") or place["crs"]
+    yield from (place | {"bands": band_names(layer), "units": units}).items()
 
 
 def _place(footprints: list[Footprint]) -> dict[str, Any]:

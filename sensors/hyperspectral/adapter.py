@@ -14,7 +14,6 @@ from odc.geo.geobox import GeoBox
 from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt
 
 from sensors import tiling
-from sensors.cube import CUBE_SUFFIXES
 from sensors.dates import time_in_name
 from sensors.errors import InputError
 from sensors.files import find_files
@@ -27,6 +26,7 @@ from sensors.hyperspectral.reader import MappedCube, side_for
 from sensors.hyperspectral.reduction import MAX_MISSING_SHARE, Method, adapt, fit_reduction
 from sensors.layer import as_layer
 from sensors.raster import mosaic
+from sensors.saved_cube import CUBE_SUFFIXES
 from sensors.source import Fitted, Paths, Source
 
 MIN_BANDS = 20
@@ -157,16 +157,7 @@ class Hyperspectral(Source):
         found = find_files(self.path, self.suffixes)
         images = [p for p in found if p in self.path or not envi.is_library(envi.read_header(p))]
         files = list(dict.fromkeys(map(envi.data_file, images or found)))
-        if not self.dates:
-            return files
-        first, last = self.dates
-        chosen = [p for p in files if not (t := time_in_name(p)) or first <= t.date() <= last]
-        if not chosen:
-            raise InputError(
-                f"{self.path[0]} has nothing from {first} to {last}: {Path(files[0]).name} is of "
-                f"{time_in_name(files[0]):%Y-%m-%d}. Change `dates`."
-            )
-        return chosen
+        return self.within_dates(files, [time_in_name(path) for path in files])
 
     @cached_property
     def cubes(self) -> list[Cube]:

@@ -10,10 +10,9 @@ from scipy.ndimage import median_filter
 from sensors.errors import InputError
 from sensors.hyperspectral.bands import WATER_VAPOUR, Bands
 from sensors.hyperspectral.formats import Stored
+from sensors.raster import FILL
 
 REFLECTANCE = "reflectance"
-_FILL = -9999
-"""This and anything lower is nodata, with or without a tag."""
 _MAX_REFLECTANCE = 2.0
 _SHORTEST, _LONGEST = 200, 20_000
 _NO_UNIT = ("", "1", "-", "none", "unitless", "dimensionless", "dn", REFLECTANCE)
@@ -177,12 +176,12 @@ def _sample(stored: Stored) -> np.ndarray:
 
 
 def _is_fill(pixels: np.ndarray) -> np.ndarray:
-    return (pixels <= _FILL) | (pixels > 1e30)
+    return (pixels <= FILL) | (pixels > 1e30)
 
 
 def _is_blank(high: np.ndarray, low: np.ndarray) -> np.ndarray:
     """From each spectrum's extremes. Outside the swath, all bands hold one number, as 0 or -50."""
-    return (high == low) & (((high <= 0) & (high > _FILL)) | (high == 65535))
+    return (high == low) & (((high <= 0) & (high > FILL)) | (high == 65535))
 
 
 def _is_empty(sample: np.ndarray) -> np.ndarray:

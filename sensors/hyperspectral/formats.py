@@ -13,13 +13,13 @@ from odc.geo.geobox import GeoBox
 from rasterio.enums import MaskFlags
 from rasterio.windows import Window
 
-from sensors.cube import CUBE_SUFFIXES, open_dataset
 from sensors.errors import InputError
 from sensors.gdal import open_raster
 from sensors.grid import parse_crs
 from sensors.hyperspectral import envi
 from sensors.layer import grid_of
 from sensors.raster import RasterFile
+from sensors.saved_cube import CUBE_SUFFIXES, open_dataset
 
 _IN_NAME = re.compile(r"(\d+(?:\.\d+)?)[ _]*(nm|nanomet|[uµμ]m|micro)", re.IGNORECASE)
 _WAVELENGTH = re.compile(r"^(?!good).*wavelength|^(wl|wvl|lambda)$")

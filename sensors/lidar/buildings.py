@@ -3,11 +3,11 @@
 from functools import partial
 
 import cv2
-import numba
 import numpy as np
 from odc.geo.geobox import GeoBox
 from scipy.special import expit
 
+from sensors.compiled import kernel
 from sensors.lidar.cloud import Cloud
 from sensors.lidar.gridding import cells_of, ratio
 from sensors.lidar.patches import Patches
@@ -98,7 +98,7 @@ def _smooth(values: np.ndarray, cells: float, *, everywhere: bool = False) -> np
     return np.minimum(ratio(total, weight if everywhere else weight * is_valid), 1)
 
 
-@numba.njit(nogil=True, cache=True)
+@kernel
 def _count_classed(records: np.ndarray, cells: np.ndarray, sums: np.ndarray) -> None:
     """Add to `sums` `(cell, 2)`: the votes of roof and last returns, and those for a building."""
     for i, cell in enumerate(cells):
@@ -109,7 +109,7 @@ def _count_classed(records: np.ndarray, cells: np.ndarray, sums: np.ndarray) -> 
                 sums[cell, 1] += kind == BUILDING
 
 
-@numba.njit(nogil=True, cache=True)
+@kernel
 def _add_raised(
     records: np.ndarray,
     cells: np.ndarray,

@@ -21,12 +21,8 @@ class Cloud:
     def __init__(
         self, files: Sequence[LasFile], crs: CRS, *, use_classes: bool, brightness: bool
     ) -> None:
-        self.files, self.crs, self.use_classes, self.brightness = (
-            files,
-            crs,
-            use_classes,
-            brightness,
-        )
+        self.files, self.crs = files, crs
+        self.use_classes, self.brightness = use_classes, brightness
         self.bounds = np.array([self._placed(file, file.bounds) for file in files])
         self._block_bounds: dict[str, np.ndarray] = {}
         self._classes: dict[str, frozenset[int]] = {}

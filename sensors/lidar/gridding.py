@@ -1,9 +1,9 @@
 """Points into cells."""
 
-import numba
 import numpy as np
 from odc.geo.geobox import GeoBox
 
+from sensors.compiled import kernel
 from sensors.grid import corner_in
 from sensors.lidar.points import Points
 
@@ -29,7 +29,7 @@ def cells_of(points: Points, window: GeoBox, anchor: GeoBox | None = None) -> np
     return cells
 
 
-@numba.njit(nogil=True, cache=True, error_model="numpy")
+@kernel
 def _locate(
     records: np.ndarray, frame: tuple, lattice: tuple, place: tuple, out: np.ndarray
 ) -> None:
@@ -42,7 +42,7 @@ def _locate(
         out[i] = row * width + column if 0 <= column < width and 0 <= row < height else -1
 
 
-@numba.njit(nogil=True, cache=True)
+@kernel
 def keep_highest(records: np.ndarray, cells: np.ndarray, highest: np.ndarray) -> None:
     """`highest` is flat, and starts as minus infinity."""
     for i, cell in enumerate(cells):
@@ -50,7 +50,7 @@ def keep_highest(records: np.ndarray, cells: np.ndarray, highest: np.ndarray) ->
             highest[cell] = max(highest[cell], records[i].z)
 
 
-@numba.njit(nogil=True, cache=True)
+@kernel
 def keep_lowest(records: np.ndarray, cells: np.ndarray, lowest: np.ndarray) -> None:
     """`lowest` is flat, and starts as infinity."""
     for i, cell in enumerate(cells):
@@ -58,7 +58,7 @@ def keep_lowest(records: np.ndarray, cells: np.ndarray, lowest: np.ndarray) -> N
             lowest[cell] = min(lowest[cell], records[i].z)
 
 
-@numba.njit(nogil=True, cache=True)
+@kernel
 def count_returns(
     records: np.ndarray, cells: np.ndarray, gains: np.ndarray, sums: np.ndarray
 ) -> None:

@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -58,7 +58,7 @@ class LasFile:
         if header.point_count == 0:
             return None
         place = read_georeference(header, name, crs)
-        place = Georeference(place.crs, place.across, up or place.up)
+        place = replace(place, up=up or place.up)
         file = cls(path, name, (status.st_size, status.st_mtime_ns), place, header)
         last = max(file.blocks, key=lambda block: block.offset)
         if last.offset + sum(size for _, size in last.chunks) > status.st_size:

@@ -9,11 +9,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 
-import numba
 import numpy as np
 from affine import Affine
 from odc.geo import CRS
 from odc.geo.geobox import GeoBox
+
+from sensors.compiled import inlined, kernel
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +57,7 @@ def _patch(patches: Patches, column: int, row: int) -> np.ndarray | None:
     return None if values is None else values[kept, kept].astype(np.float32)
 
 
-@numba.njit(nogil=True, cache=True)
+@kernel
 def _sample(
     patch: np.ndarray, to_patch: tuple, rows: tuple, columns: tuple, out: np.ndarray
 ) -> None:
@@ -68,11 +69,11 @@ def _sample(
             x = np.rint((a * (column + 0.5) + b * (row + 0.5) + c) * 4096) / 4096
             y = np.rint((d * (column + 0.5) + e * (row + 0.5) + f) * 4096) / 4096
             if 0 <= x < side and 0 <= y < side and not np.isnan(patch[int(y) + 1, int(x) + 1]):
-                out[row, column] = interpolate(patch, x + 1, y + 1)
+                out[row, column] = _interpolate(patch, x + 1, y + 1)
 
 
-@numba.njit(nogil=True, cache=True, error_model="numpy")
-def interpolate(values: np.ndarray, x: float, y: float) -> float:
+@inlined
+def _interpolate(values: np.ndarray, x: float, y: float) -> float:
     """Bilinear among the valid cells; `x` and `y` count cells from the top left corner."""
     x = min(max(x - 0.5, 0.0), values.shape[1] - 1.000001)
     y = min(max(y - 0.5, 0.0), values.shape[0] - 1.000001)

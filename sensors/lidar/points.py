@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 
 import laspy
-import numba
 import numpy as np
 from odc.geo import CRS
+
+from sensors.compiled import kernel
 
 GROUND, BUILDING, LOW_NOISE, KEY_POINT, WATER, HIGH_NOISE = 2, 6, 7, 8, 9, 18
 POINT = np.dtype(
@@ -67,7 +68,7 @@ def unpack(
     return Points(records[:count], frame), (west, south, east, north)
 
 
-@numba.njit(nogil=True, cache=True)
+@kernel
 def _unpack(
     x: np.ndarray,
     y: np.ndarray,

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-import numba
 import numpy as np
 
+from sensors.compiled import kernel
 from sensors.lidar.points import POINT, Bounds, Frame, Points
 from sensors.scratch import scratch_folder
 
@@ -28,6 +28,18 @@ def scratch_path(suffix: str) -> Path:
     return _folder() / (uuid.uuid4().hex + suffix)
 
 
+def save_scratch(path: Path, values: np.ndarray) -> None:
+    try:
+        # In place: ext4 hurries a file to the disk if it is emptied and written again.
+        with path.open("r+b" if path.exists() else "wb") as stream:
+            stream.write(values.view(np.uint8).data)
+    except OSError as error:
+        raise OSError(
+            f"The temporary file {path} cannot be written ({error.strerror}). Free some space "
+            "there, or name a folder on a larger disk in TMPDIR."
+        ) from error
+
+
 @dataclass(frozen=True)
 class StoredBlock:
     path: Path
@@ -42,7 +54,7 @@ class StoredBlock:
         records = np.empty_like(points.records)
         buckets, starts, classes = _sort(points.records, records)
         path = scratch_path(".points")
-        path.write_bytes(records.view(np.uint8).data)
+        save_scratch(path, records)
         block = cls(path, points.frame, buckets, starts, frozenset(np.flatnonzero(classes)))
         # The file outlives its place in the store for as long as a reader holds the block.
         weakref.finalize(block, path.unlink, missing_ok=True)
@@ -102,7 +114,7 @@ class Store:
 STORE = Store()
 
 
-@numba.njit(nogil=True, cache=True)
+@kernel
 def _sort(
     records: np.ndarray, out: np.ndarray
 ) -> tuple[tuple[int, int, int], np.ndarray, np.ndarray]:

@@ -4,8 +4,9 @@ import math
 from dataclasses import dataclass
 
 import cv2
-import numba
 import numpy as np
+
+from sensors.compiled import kernel
 
 PIT_METRES = 1.0
 _MAX_REACH = 48
@@ -52,7 +53,7 @@ def enclosed(mask: np.ndarray, reach: int) -> np.ndarray:
     return closed[reach:-reach, reach:-reach].view(bool)
 
 
-@numba.njit(nogil=True, cache=True)
+@kernel
 def _without_pits(surface: np.ndarray, reach: int) -> np.ndarray:
     """NaN where seven eighths of the cells around are higher by `PIT_METRES`."""
     result = surface.copy()
@@ -73,7 +74,7 @@ def _without_pits(surface: np.ndarray, reach: int) -> np.ndarray:
     return result
 
 
-@numba.njit(nogil=True, cache=True)
+@kernel
 def _grow(values: np.ndarray, gaps: np.ndarray, steps: int) -> None:
     """Fill gaps ring by ring with the median neighbour, which keeps a roof's edge sharp."""
     height, width = values.shape
@@ -97,7 +98,7 @@ def _grow(values: np.ndarray, gaps: np.ndarray, steps: int) -> None:
         gaps = gaps[np.isnan(found)]
 
 
-@numba.njit(nogil=True, cache=True)
+@kernel
 def slope_and_roughness(surface: np.ndarray, resolution: float) -> np.ndarray:
     """Of the plane through 3 x 3 cells: its slope in degrees, and their RMS height above it."""
     height, width = surface.shape

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from functools import partial
 
 import cv2
-import numba
 import numpy as np
 from odc.geo import CRS
 from odc.geo.geobox import GeoBox
 
+from sensors.compiled import kernel
 from sensors.lidar.cloud import Cloud
 from sensors.lidar.gridding import cells_of, keep_lowest, ratio
 from sensors.lidar.ground import bare_earth, span_gaps
@@ -67,7 +67,7 @@ def _floor(lowest: np.ndarray, resolution: float) -> tuple[np.ndarray, np.ndarra
     return floor, TOLERANCE_METRES + np.hypot(*np.gradient(floor)) * 1.5
 
 
-@numba.njit(nogil=True, cache=True)
+@kernel
 def _add_ground(
     records: np.ndarray,
     cells: np.ndarray,

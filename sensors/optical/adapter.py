@@ -19,7 +19,7 @@ from sensors.layer import band_names, band_units
 from sensors.optical import images, products
 from sensors.optical.bands import Choice, Index, choose
 from sensors.optical.clouds import MASKED_CLASSES
-from sensors.optical.products import Product
+from sensors.optical.metadata import Product
 from sensors.optical.sentinel2 import open_sentinel2
 from sensors.raster import RASTER_SUFFIXES, RasterFile, mosaic
 from sensors.series import SeriesSource
@@ -109,10 +109,8 @@ class Optical(SeriesSource):
         masks = {products.classification_of(path) for path in paths} & set(paths)
         whole = []
         for path in (path for path in paths if path not in masks):
-            raster, scl = (
-                self._named(RasterFile.open(path, crs=self.crs)),
-                products.classification_of(path),
-            )
+            raster = self._named(RasterFile.open(path, crs=self.crs))
+            scl = products.classification_of(path)
             if product := products.from_stack(raster, scl if scl in masks else None):
                 found.append(product)
             elif scl in masks:

@@ -10,7 +10,7 @@ from odc.geo.geobox import GeoBox
 from rasterio.features import geometry_mask
 
 from sensors.errors import InputError
-from sensors.optical.products import Product
+from sensors.optical.metadata import Product
 from sensors.raster import RasterFile
 
 MASKED_CLASSES = (0, 1, 3, 8, 9, 10)

@@ -5,20 +5,19 @@ from dataclasses import replace
 from datetime import datetime
 
 from sensors.raster import RasterFile
+from sensors.saved_cube import open_dataset
 
 
 def read_dates(
     path: str, band_in: Callable[[str], str | None], crs: str | None
 ) -> list[tuple[datetime | None, dict[str, RasterFile]]]:
     """Each date's bands: the variables in whose names `band_in` finds one."""
-    from sensors.cube import open_dataset
-
-    with open_dataset(path) as dataset:
-        names = {str(name): band for name in dataset.data_vars if (band := band_in(str(name)))}
-        layouts = {dataset[name].dims for name in names}
-        if len(names) < 2 or len(layouts) > 1 or len(set(names.values())) < len(names):
-            return []
-        axes = [dataset[axis].values for axis in layouts.pop()[:-2]]
+    dataset = open_dataset(path)
+    names = {str(name): band for name in dataset.data_vars if (band := band_in(str(name)))}
+    layouts = {dataset[name].dims for name in names}
+    if len(names) < 2 or len(layouts) > 1 or len(set(names.values())) < len(names):
+        return []
+    axes = [dataset[axis].values for axis in layouts.pop()[:-2]]
     if len(axes) > 1 or (axes and axes[0].dtype.kind != "M"):
         return []
     rasters = {

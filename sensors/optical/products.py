@@ -1,16 +1,14 @@
 """Finding products whose bands are separate: SAFE folders, zips, per-band files and STAC items."""
 
-import json
 import re
 import zipfile
 import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
-from xml.etree import ElementTree
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -19,14 +17,13 @@ from sensors.errors import InputError
 from sensors.expansion import read_xml
 from sensors.optical import netcdf
 from sensors.optical.bands import SENTINEL2_BANDS, sentinel2_band
+from sensors.optical.metadata import Product, described, sidecar, with_xml
 from sensors.raster import RasterFile
 
 if TYPE_CHECKING:
     from pystac import Item
 
 SAFE_SUFFIXES = (".safe", ".zip")
-BASELINE_OFFSET = -1000.0
-"""Added to the stored numbers from processing baseline 04.00 on."""
 
 _BAND = re.compile(
     rf"(?<![a-z\d])(B\d\d?|B8A|SCL|band_?\d+|swir[12]|{'|'.join(SENTINEL2_BANDS)})"
@@ -46,28 +43,6 @@ _PRODUCT_XML = re.compile(r"MTD_MSIL(1C|2A)\.xml$")
 _CLOUD_OUTLINES = "MSK_CLOUDS_B00.gml"
 _CLOUD_RASTER = re.compile(r"MSK_CLASSI_B00\.\w+$")
 _SENTINEL1_NAME = re.compile(r"S1[A-Z]_\w\w_(GRD|SLC|RAW|OCN)")
-
-
-@dataclass(frozen=True)
-class Product:
-    """One image whose bands are files, or bands of a file, and what its metadata says."""
-
-    path: str
-    bands: Mapping[str, str | RasterFile]
-    time: datetime | None = None
-    is_sentinel2: bool = True
-    is_top_of_atmosphere: bool = False
-    quantification: float = 10_000
-    offsets: Mapping[str, float] | None = None
-    """To add to the stored numbers of each band; None where nothing says."""
-    is_original: bool = False
-    """Whether this is ESA's own metadata. That of a provider's copy can be wrong."""
-    cloud_mask: str | bytes | None = None
-    """That of L1C: the path of a raster, or GML text."""
-
-    def open(self, band: str, crs: str | None) -> RasterFile:
-        file = self.bands[band]
-        return RasterFile.open(file, crs=crs) if isinstance(file, str) else file
 
 
 def find_products(files: Sequence[str], crs: str | None) -> tuple[list[Product], list[str]]:
@@ -126,7 +101,7 @@ def from_stack(raster: RasterFile, scl: str | None = None) -> Product | None:
     if len(bands) < 2 or len(raster.names) > 26 or not _is_sentinel2(bands, raster):
         return None
     product = Product(raster.path, bands | ({"SCL": scl} if scl else {}), _time(raster.path))
-    return _described(product, {"name": Path(raster.path).name})
+    return described(product, {"name": Path(raster.path).name})
 
 
 def classification_of(path: str) -> str | None:
@@ -168,7 +143,7 @@ def from_item(item: "Item") -> Product:
         if each.get("scale") and each.get("offset")
     }
     product = Product(item.id, paths, item_time(item), offsets=stated or None)
-    return _described(product, {"id": item.id, "collection": item.collection_id, **item.properties})
+    return described(product, {"id": item.id, "collection": item.collection_id, **item.properties})
 
 
 def _open_safe(root: Path) -> Product:
@@ -198,7 +173,7 @@ def _from_members(root: Path, members: Mapping[str, Path | zipfile.Path]) -> Pro
         )
     outlines = (read_xml(file) for file in members.values() if file.name == _CLOUD_OUTLINES)
     mask = next(filter(_CLOUD_RASTER.search, images), None) or next(outlines, None)
-    return _with_xml(Product(str(root), bands, cloud_mask=mask), read_xml(xmls[0]))
+    return with_xml(Product(str(root), bands, cloud_mask=mask), read_xml(xmls[0]))
 
 
 def _open_band_files(folder: Path, paths: list[str], crs: str | None) -> Product | None:
@@ -207,7 +182,7 @@ def _open_band_files(folder: Path, paths: list[str], crs: str | None) -> Product
     homes = [folder, *(folder.parents[:3] if folder.name == "IMG_DATA" else ())]
     for xml in (file for home in homes for file in home.glob("MTD_MSIL[12][AC].xml")):
         mask = _cloud_mask_in(folder.parent / "QI_DATA" if folder.name == "IMG_DATA" else folder)
-        return _with_xml(Product(str(folder), bands, cloud_mask=mask), read_xml(xml))
+        return with_xml(Product(str(folder), bands, cloud_mask=mask), read_xml(xml))
     if len(bands) == 1 and ("SCL" in bands or not _SENTINEL2.search(_tail(paths[0]))):
         return None
     rasters = {band: RasterFile.open(path, crs=crs) for band, path in bands.items()}
@@ -224,7 +199,7 @@ def _open_band_files(folder: Path, paths: list[str], crs: str | None) -> Product
     product = Product(str(folder), rasters, _time(paths[0]))
     if not _is_sentinel2(rasters, finest):
         return replace(product, is_sentinel2=False)
-    return _described(product, {"name": _tail(paths[0]), **_sidecar(folder, product.time)})
+    return described(product, {"name": _tail(paths[0]), **sidecar(folder, product.time)})
 
 
 def _open_variables(path: str, crs: str | None) -> list[Product]:
@@ -233,7 +208,7 @@ def _open_variables(path: str, crs: str | None) -> list[Product]:
         product = Product(path, rasters, time or _time(path))
         first = max(rasters.values(), key=lambda raster: np.dtype(raster.dtype).itemsize)
         if _is_sentinel2(rasters, first):
-            products.append(_described(product, {"name": Path(first.path).name}))
+            products.append(described(product, {"name": Path(first.path).name}))
         else:
             products.append(replace(product, is_sentinel2=False))
     return products
@@ -265,70 +240,6 @@ def _is_sentinel2(bands: Iterable[str], finest: RasterFile) -> bool:
         or _SENTINEL2.search(_tail(finest.path))
         or (are_numbered and 6 < finest.footprint.resolution < 21)
     )
-
-
-def _with_xml(product: Product, text: bytes) -> Product:
-    try:
-        tree = ElementTree.fromstring(text)
-        is_level1 = "1C" in tree.findtext(".//PRODUCT_TYPE", "")
-        scale = tree.findtext(
-            ".//QUANTIFICATION_VALUE" if is_level1 else ".//BOA_QUANTIFICATION_VALUE"
-        )
-        order = list(SENTINEL2_BANDS.values())
-        offsets = tree.iter("RADIO_ADD_OFFSET" if is_level1 else "BOA_ADD_OFFSET")
-        return replace(
-            product,
-            time=datetime.fromisoformat(tree.findtext(".//PRODUCT_START_TIME", "").rstrip("Z")),
-            is_top_of_atmosphere=is_level1,
-            quantification=float(scale or product.quantification),
-            offsets={
-                order[int(each.attrib["band_id"])]: float(each.text or "") for each in offsets
-            },
-            is_original=True,
-        )
-    except (ElementTree.ParseError, ValueError, LookupError) as error:
-        raise InputError(
-            f"The metadata of {product.path} cannot be read ({error}). Download it again."
-        ) from error
-
-
-def _described(product: Product, facts: Mapping[str, Any]) -> Product:
-    """Take the level and the offset from names, STAC properties or Earth Engine's."""
-    facts = {key.rpartition(":")[2].lower(): value for key, value in facts.items()}
-    keys = ("name", "id", "collection", "product_id", "product_uri", "product_type")
-    names = " ".join(str(facts.get(key, "")) for key in keys)
-    in_name = re.search(r"_N(\d\d)(\d\d)_", names)
-    baseline = str(facts.get("processing_baseline") or facts.get("version") or "")
-    if not re.fullmatch(r"\d\d?\.\d+", baseline):
-        baseline = f"{in_name[1]}.{in_name[2]}" if in_name else ""
-    offsets = product.offsets
-    # Earth Search has often applied the offset where it says that it has not.
-    if facts.get("boa_offset_applied") is False and not 0 < float(baseline or 0) < 4:
-        offsets = None
-    elif facts.get("boa_offset_applied") or "HARMONIZED" in names.upper():
-        offsets = {}
-    elif offsets is None and baseline:
-        offsets = (
-            dict.fromkeys(SENTINEL2_BANDS.values(), BASELINE_OFFSET) if float(baseline) >= 4 else {}
-        )
-    is_level1 = bool(re.search("L1C|MSI1C|_TOA_", names, re.IGNORECASE)) or "B10" in product.bands
-    return replace(
-        product, offsets=offsets, is_top_of_atmosphere=is_level1 and "SCL" not in product.bands
-    )
-
-
-def _sidecar(folder: Path, time: datetime | None) -> dict[str, Any]:
-    """The properties in the one Earth Engine record or STAC item that lies with the bands."""
-    records = []
-    for path in sorted(folder.glob("*.json")):
-        try:
-            record = json.loads(path.read_bytes())
-            records.append({"id": record.get("id", ""), **record.get("properties", record)})
-        except (ValueError, AttributeError, TypeError):
-            continue  # Some other file.
-    records = [each for each in records if "processing_baseline" in str(list(each)).lower()]
-    is_of_the_day = [each for each in records if not time or f"{time:%Y%m%d}" in str(each)]
-    return is_of_the_day[0] if len(is_of_the_day) == 1 else {}
 
 
 def _folder(path: str) -> Path:

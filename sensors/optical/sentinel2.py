@@ -14,7 +14,7 @@ from sensors.errors import InputError
 from sensors.gdal import open_raster
 from sensors.optical.bands import SENTINEL2_BANDS, choose, sentinel2_band
 from sensors.optical.clouds import MASKED_CLASSES, Clouds, open_clouds
-from sensors.optical.products import Product
+from sensors.optical.metadata import Product
 from sensors.raster import RasterFile
 
 SATURATED = 65535

@@ -20,6 +20,7 @@ from sensors.gdal import open_raster
 from sensors.layer import band_names
 from sensors.sar import rasters
 from sensors.sar.archive import is_archive, select_scenes
+from sensors.sar.channels import Calibration, Polarisation, choose_polarisations
 from sensors.sar.detectors import Detection, detect, effective_looks, sample
 from sensors.sar.encoding import is_complex
 from sensors.sar.metadata import Metadata, is_ancillary
@@ -34,9 +35,7 @@ if TYPE_CHECKING:
     from pystac import Item
 
 ScaleName = Annotated[Scale, BeforeValidator(parse_scale)]
-Polarisation = Annotated[
-    Literal["VV", "VH", "HH", "HV"], BeforeValidator(lambda name: str(name).upper())
-]
+PolarisationName = Annotated[Polarisation, BeforeValidator(lambda name: str(name).upper())]
 _RASTER_SUFFIXES = (".tif", ".tiff", ".vrt", ".img", ".jp2")
 _RADAR_NAME = re.compile(r"(?<![a-z\d])(s1[a-d]?(rtc|grd)?|sar|sentinel-?1|rtc)(?![a-z\d])")
 _SENTINEL2_NAME = re.compile(r"S2[A-D]_MSIL[12]")
@@ -76,9 +75,9 @@ class Sar(SeriesSource):
 
     units: ScaleName = "power"
     """The scale of the layer. All the work is done in power, and converted last."""
-    polarisations: list[Polarisation] | None = Field(None, min_length=1)
+    polarisations: list[PolarisationName] | None = Field(None, min_length=1)
     """Which to read. It names, in order, the bands of a raster that names none."""
-    calibration: Literal["sigma0", "beta0", "gamma0"] | None = None
+    calibration: Calibration | None = None
     """What to calibrate products to, or which ready-made rasters to read."""
     despeckle: Annotated[Despeckle | None, BeforeValidator(lambda value: value or None)] = None
     detectors: Detection = Detection()
@@ -290,6 +289,6 @@ def _read_saved(saved: Acquisition, polarisations: list[Any] | None, grid: GeoBo
     if polarisations is None:
         return layer
     names = band_names(layer)
-    rasters.check_polarisations(saved.path, names, polarisations)
+    choose_polarisations(saved.path, names, polarisations)
     others = [name for name, scale in zip(names, band_scales(layer), strict=True) if not scale]
     return layer.sel(band=[*polarisations, *others])

@@ -13,8 +13,7 @@ import shapely
 from sensors.acquisition import OrbitState
 from sensors.errors import InputError
 from sensors.files import PathLike
-
-_POLARISATIONS = ("HH", "HV", "VH", "VV")
+from sensors.sar.channels import POLARISATIONS
 
 
 @dataclass(frozen=True)
@@ -91,7 +90,7 @@ def _read(pyrosar: Any, database: Path, archive: Path) -> list[ArchivedScene]:
         with pyrosar.Archive(str(database), cleanup=False) as opened:
             if not is_archive(archive):
                 opened.insert(_identify(pyrosar, archive))
-            rows = opened.select(return_value=[*columns, *map(str.lower, _POLARISATIONS)])
+            rows = opened.select(return_value=[*columns, *map(str.lower, POLARISATIONS)])
     except (RuntimeError, SQLAlchemyError) as error:
         raise InputError(
             f"{archive} cannot be read as a pyroSAR archive ({str(error).splitlines()[0]}). "
@@ -107,7 +106,7 @@ def _read(pyrosar: Any, database: Path, archive: Path) -> list[ArchivedScene]:
             datetime.fromisoformat(start),
             "ascending" if orbit == "A" else "descending",
             int(number) if str(number).isdigit() else None,
-            tuple(name for name, flag in zip(_POLARISATIONS, flags, strict=True) if int(flag)),
+            tuple(name for name, flag in zip(POLARISATIONS, flags, strict=True) if int(flag)),
             shapely.from_wkt(outline),
         )
         for path, sensor, product, start, orbit, number, outline, *flags in rows

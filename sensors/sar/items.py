@@ -12,10 +12,8 @@ from odc.geo.geobox import GeoBox
 from sensors.acquisition import Acquisition, stack_bands
 from sensors.errors import InputError
 from sensors.raster import RasterFile
-from sensors.sar.metadata import FLATTENED
+from sensors.sar.channels import FLATTENED, POLARISATIONS
 from sensors.stac import asset_path, band_fields, item_time
-
-_POLARISATIONS = ("VV", "VH", "HH", "HV")
 
 
 def open_backscatter(
@@ -44,7 +42,7 @@ def backscatter_assets(
     prefix = f"({kind}[_-])" + "?" * (kind == "gamma0")
     assets = {
         name: asset
-        for name in _POLARISATIONS
+        for name in POLARISATIONS
         for key, asset in item.assets.items()
         if re.fullmatch(prefix + name, key, re.IGNORECASE)
     }
@@ -52,7 +50,7 @@ def backscatter_assets(
     if not wanted or not set(wanted) <= set(assets):
         raise InputError(
             f"The item {item.id} has the assets {', '.join(item.assets)}; expected {kind} in "
-            f"{', '.join(wanted or _POLARISATIONS)}. Check the collection, `polarisations` and "
+            f"{', '.join(wanted or POLARISATIONS)}. Check the collection, `polarisations` and "
             "`calibration`."
         )
     labels = [item.properties.get("sar:product_type"), item.collection_id, item.id, *item.assets]

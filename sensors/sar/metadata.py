@@ -1,20 +1,22 @@
 """What a backscatter raster says of itself, in its tags, its name and its provider's side file."""
 
 import json
+import math
 import re
 from collections.abc import Mapping
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any, Literal
 
 from rasterio import DatasetReader
 from rasterio.enums import ColorInterp
+from rasterio.warp import transform
 
-from sensors.dates import time_in_name
+from sensors.dates import in_utc, time_in_name
+from sensors.sar.channels import FLATTENED
 from sensors.sar.scales import Scale
 
 Pass = Literal["ascending", "descending"]
-FLATTENED = "gamma0 flattened"
 
 _SCALE_WORDS: dict[Scale, str] = {
     "dB": "db|decibels?",
@@ -36,6 +38,7 @@ _EARTH_ENGINE_SCALES: dict[str, Scale] = {"S1_GRD": "dB", "S1_GRD_FLOAT": "power
 # Sentinel-1 repeats 175 orbits in 12 days. These are times at which relative orbit 107 began.
 _ORBIT_PERIOD = timedelta(days=12) / 175
 _ORBIT_107 = {"S1A": datetime(2020, 6, 7, 0, 27, 16), "S1B": datetime(2020, 6, 13, 0, 26, 34)}
+_INCLINATION, _FURTHEST_LATITUDE = 98.18, 72
 
 
 class Metadata:
@@ -45,6 +48,7 @@ class Metadata:
         self.path = Path(raster.name.partition("?")[0] if "://" in raster.name else raster.name)
         self.descriptions = [text or "" for text in raster.descriptions]
         self.colours = raster.colorinterp
+        self.crs, self.centre = raster.crs, raster.xy(raster.height // 2, raster.width // 2)
         self.units = [text or "" for text in raster.units]
         self.own_tags = raster.tags()
         self.tags = _plain_keys(self.own_tags)
@@ -114,7 +118,7 @@ class Metadata:
                 time = datetime.fromisoformat(text)
             except ValueError:
                 continue
-            return time.astimezone(UTC).replace(tzinfo=None) if time.tzinfo else time
+            return in_utc(time)
         return time_in_name(self.path) or time_in_name(self.path.parent)
 
     def track(self) -> tuple[Pass | None, int | None]:
@@ -152,11 +156,31 @@ class Metadata:
 
     def _sentinel1_track(self) -> tuple[Pass | None, int | None]:
         """Many providers keep only the satellite and the time, which fix the track."""
-        satellites, time = _words("s1[ab]", self._names), self.time()
+        satellites, time = _words("s1[a-d]", self._names), self.time()
         if not satellites or time is None or not (time.hour or time.minute or time.second):
             return None, None
-        orbits, part = divmod((time - _ORBIT_107[satellites[0].upper()]) / _ORBIT_PERIOD, 1)
-        return "descending" if 0.25 < part < 0.75 else "ascending", (int(orbits) + 106) % 175 + 1
+        if start := _ORBIT_107.get(satellites[0].upper()):
+            orbits = (time - start) / _ORBIT_PERIOD
+        elif (seen := self._part_of_orbit(time)) is not None:
+            # Later satellites follow the same tracks whole days apart. The place tells how many.
+            days = (time + timedelta(day) - _ORBIT_107["S1A"] for day in range(12))
+            candidates = (since / _ORBIT_PERIOD for since in days)
+            orbits = min(candidates, key=lambda each: abs((each - seen + 0.5) % 1 - 0.5))
+        else:
+            return None, None
+        state: Pass = "descending" if 0.25 < orbits % 1 < 0.75 else "ascending"
+        return state, (math.floor(orbits) + 106) % 175 + 1
+
+    def _part_of_orbit(self, time: datetime) -> float | None:
+        """Roughly how far Sentinel-1 had come from the equator, which it crosses north at dusk."""
+        if not self.crs or not (self.crs.is_projected or self.crs.is_geographic):
+            return None
+        (lon,), (lat,) = transform(self.crs, "EPSG:4326", *zip(self.centre))
+        if not abs(lat) <= _FURTHEST_LATITUDE:
+            return None
+        sine = math.sin(math.radians(lat)) / math.sin(math.radians(_INCLINATION))
+        part = math.asin(sine) / math.tau
+        return part if (time.hour + lon / 15) % 24 > 12 else 0.5 - part
 
     @property
     def _names(self) -> str:

@@ -18,6 +18,7 @@ from sensors.errors import InputError
 from sensors.gdal import open_raster
 from sensors.layer import as_layer
 from sensors.raster import RasterFile, mosaic
+from sensors.sar.channels import choose_polarisations
 from sensors.sar.encoding import Encoding, has_mask, is_complex
 from sensors.sar.metadata import Metadata, Pass
 from sensors.sar.scales import Scale
@@ -63,16 +64,8 @@ def open_rasters(
             f"{wanted}. Check `polarisations` and `calibration`: ready-made rasters cannot be "
             "calibrated again."
         )
-    present = list(dict.fromkeys(name for file in files for name in file.names))
-    check_polarisations(files[0].path, present, polarisations or ())
+    choose_polarisations(files[0].path, [name for f in files for name in f.names], polarisations)
     return files
-
-
-def check_polarisations(path: str, present: Sequence[str], wanted: Sequence[str]) -> None:
-    if not set(wanted) <= set(present):
-        raise InputError(
-            f"{path} has {', '.join(present)}; expected {', '.join(wanted)}. Check `polarisations`."
-        )
 
 
 def _open(

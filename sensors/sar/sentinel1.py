@@ -12,11 +12,11 @@ from xml.etree import ElementTree
 from sensors.errors import InputError
 from sensors.expansion import read_xml
 from sensors.files import PathLike
+from sensors.sar.channels import Calibration, choose_calibration, choose_polarisations
 
 if TYPE_CHECKING:
     from sensors.acquisition import Acquisition
     from sensors.sar.terrain_dem import Datum
-    from sensors.sar.terrain_image import Calibration
 
 Member = Path | zipfile.Path
 _PRODUCT_NAME = re.compile(r"S1[A-Z]_\w\w_GRD.*\.(SAFE|zip)", re.IGNORECASE)
@@ -41,7 +41,7 @@ def is_sentinel1(path: PathLike) -> bool:
 def open_sentinel1(
     path: PathLike,
     *,
-    calibration: "Calibration | None" = None,
+    calibration: Calibration | None = None,
     polarisations: Sequence[str] | None = None,
     dem: Sequence[str] | None = None,
     dem_heights: "Datum | None" = None,
@@ -62,7 +62,6 @@ def open_sentinel1(
     from sensors.sar.sentinel1_tables import Radiometry
     from sensors.sar.terrain import Geocoder
     from sensors.sar.terrain_dem import Dem
-    from sensors.sar.terrain_image import choose_calibration
 
     stored, name = choose_calibration(calibration, bool(dem))
     with _opened(_product(path)) as safe:
@@ -71,7 +70,7 @@ def open_sentinel1(
             manifest.findall(".//{*}software[@name='Sentinel-1 IPF']")[0].attrib["version"]
         )
         files = _files_by_polarisation(safe)
-        bands = _choose(list(files), polarisations, path)
+        bands = tuple(choose_polarisations(path, list(files), polarisations))
         # Border noise is found in the co-polarised band, wanted or not.
         channels = {
             band: _complete(files[band], band, path)
@@ -147,16 +146,6 @@ def _files_by_polarisation(safe: Member) -> dict[str, dict[str, Member]]:
                 kind = folder.name if file.name.startswith("s1") else file.name.split("-")[0]
                 files.setdefault(match[1].upper(), {})[kind] = file
     return {band: files[band] for band in ("VV", "HH", "VH", "HV") if band in files}
-
-
-def _choose(present: list[str], wanted: Sequence[str] | None, path: PathLike) -> tuple[str, ...]:
-    bands = tuple(dict.fromkeys(band.upper() for band in wanted or present))
-    if not bands or not set(bands) <= set(present):
-        raise InputError(
-            f"{path} has GRD files for {', '.join(present) or 'no polarisation'}; expected "
-            f"{', '.join(bands) or 'VV, VH, HH or HV'}. Check `polarisations` and the product."
-        )
-    return bands
 
 
 def _complete(files: dict[str, Member], band: str, path: PathLike) -> dict[str, Member]:

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 from sensors.errors import InputError
 from sensors.files import PathLike, is_remote
 from sensors.gdal import open_raster
+from sensors.sar.channels import Calibration, choose_calibration, choose_polarisations
 
 if TYPE_CHECKING:
     from sensors.acquisition import Acquisition
     from sensors.sar.terrain_dem import Datum
-    from sensors.sar.terrain_image import Calibration
 
 COMPLEX_SUFFIXES = (".nitf", ".ntf", ".sicd", ".h5", ".sio", ".gff")
 _VENDOR_FILES = (
@@ -66,7 +66,7 @@ def _is_bare_xml(path: Path) -> bool:
 def open_complex_product(
     path: PathLike,
     *,
-    calibration: "Calibration | None" = None,
+    calibration: Calibration | None = None,
     polarisations: Sequence[str] | None = None,
     height: float | None = None,
     dem: Sequence[str] | None = None,
@@ -84,7 +84,6 @@ def open_complex_product(
     from sensors.sar.sicd_image import read_images
     from sensors.sar.terrain import Geocoder
     from sensors.sar.terrain_dem import Dem
-    from sensors.sar.terrain_image import choose_calibration
 
     if _is_bare_xml(Path(path)):
         raise InputError(
@@ -100,12 +99,7 @@ def open_complex_product(
         raise InputError(f"{path}: both `height` and `dem` say where the ground is. Give one.")
     stored, name = choose_calibration(calibration, bool(dem))
     images = read_images(str(path), stored, height)
-    present = list(dict.fromkeys(image.bands[0] for image in images))
-    bands = list(dict.fromkeys(band.upper() for band in polarisations or present))
-    if not set(bands) <= set(present):
-        raise InputError(
-            f"{path} has {', '.join(present)}; expected {', '.join(bands)}. Check `polarisations`."
-        )
+    bands = choose_polarisations(path, [image.bands[0] for image in images], polarisations)
     images = [image for band in bands for image in images if image.bands == (band,)]
     if any(image.scale is None for image in images):
         if calibration:

@@ -4,7 +4,6 @@ import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import UTC
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +16,7 @@ from sarkit import sicd, wgs84
 from shapely import Polygon
 
 from sensors.acquisition import OrbitState
+from sensors.dates import in_utc
 from sensors.errors import InputError
 from sensors.sar.sicd import nitf_kind
 from sensors.sar.terrain_image import RadarImage, Sighting, kept_open, outline_through
@@ -56,7 +56,7 @@ class ComplexImage(RadarImage):
         self.bands = (polarisation.replace(":", ""),)
         self.shape = fact("ImageData/NumRows"), fact("ImageData/NumCols")
         self.first = np.array([fact("ImageData/FirstRow"), fact("ImageData/FirstCol")])
-        self.start = fact("Timeline/CollectStart").astimezone(UTC).replace(tzinfo=None)
+        self.start = in_utc(fact("Timeline/CollectStart"))
         self.height = float(fact("GeoData/SCP/LLH")[2] if height is None else height)
         self.scale = _scale_polynomial(xml, fact, _SCALE_TAGS[calibration])
         self.amplitudes = fact("ImageData/AmpTable")

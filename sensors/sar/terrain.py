@@ -18,8 +18,9 @@ from scipy.ndimage import binary_dilation
 from sensors import tiling
 from sensors.errors import InputError
 from sensors.grid import touching
+from sensors.sar.channels import FLATTENED
 from sensors.sar.terrain_dem import LATTICE_STEP, Dem, lattice, smooth
-from sensors.sar.terrain_image import FLATTENED, RadarImage, earth_fixed, unit
+from sensors.sar.terrain_image import RadarImage, earth_fixed, unit
 from sensors.sar.terrain_kernels import at_heights, bilinear, cast_shadows, spread
 
 GEOMETRY_UNITS = {"layover": "1", "shadow": "1", "incidence": "degree"}

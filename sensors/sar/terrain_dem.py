@@ -1,7 +1,7 @@
 """A DEM as heights above the ellipsoid, on any grid."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Literal
@@ -16,22 +16,13 @@ from odc.geo.geom import Geometry
 from sensors.errors import InputError
 from sensors.files import find_files
 from sensors.grid import LONLAT, centre_lonlat, reproject, touching
+from sensors.heights import Heights, metres_in, vertical_unit
 from sensors.raster import RASTER_SUFFIXES, RasterFile, warp
 from sensors.sar.geoid import EGM96, undulation
 
 Datum = Literal["geoid", "ellipsoid"]
 LATTICE_STEP = 32
 """What varies slowly is computed every so many pixels, and interpolated."""
-_HEIGHTS_ON_EARTH = (-600, 9000)
-_FEET = {"ft": 0.3048, "foot": 0.3048, "feet": 0.3048, "us survey foot": 1200 / 3937}
-
-
-class _Tile(RasterFile):
-    def decode(self, stored: np.ndarray) -> np.ndarray:
-        # Voids such as -9999 often come without a nodata tag.
-        metres = super().decode(stored)
-        metres[(metres < _HEIGHTS_ON_EARTH[0]) | (metres > _HEIGHTS_ON_EARTH[1])] = np.nan
-        return metres
 
 
 @dataclass(frozen=True)
@@ -116,14 +107,13 @@ def smooth(function: Callable[[np.ndarray, np.ndarray], np.ndarray], grid: GeoBo
 
 def _open_tile(path: str) -> tuple[RasterFile, Datum | None]:
     with rasterio.Env(GTIFF_REPORT_COMPD_CS=True):
-        file = RasterFile.open(path)
+        file = Heights.open(path)
     crs = file.grid.crs.proj
     has_heights = len(crs.axis_info) == 3
-    metres = _FEET.get(file.units[0].lower(), 1.0)
-    if has_heights:
-        metres = crs.axis_info[2].unit_conversion_factor
+    metres = vertical_unit(crs) or metres_in(file.units[0]) or vertical_unit(crs, or_across=True)
+    assert metres is not None
     tile = replace(
-        _Tile(**{field.name: getattr(file, field.name) for field in fields(file)}),
+        file,
         grid=GeoBox(file.grid.shape, file.grid.transform, CRS(crs.to_2d())),
         bands=(1,),
         scales=(file.scales[0] * metres,),

@@ -8,17 +8,14 @@ from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
 from threading import Lock
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyproj
 from odc.geo.geom import Geometry, point, polygon
 
-from sensors.errors import InputError, suggest
 from sensors.grid import LONLAT, metric_crs
 
-Calibration = Literal["sigma0", "beta0", "gamma0"]
-FLATTENED = "gamma0 flattened"
 _TO_EARTH_FIXED = pyproj.Transformer.from_crs("EPSG:4979", "EPSG:4978", always_xy=True)
 
 
@@ -70,16 +67,6 @@ def outline_through(lon: np.ndarray, lat: np.ndarray) -> Geometry:
     """A polygon in the local zone, which the antimeridian cannot cut."""
     crs = metric_crs([point(*corner, LONLAT) for corner in zip(lon, lat, strict=True)])
     return polygon(list(zip(*LONLAT.transformer_to_crs(crs)(lon, lat), strict=True)), crs)
-
-
-def choose_calibration(wanted: Calibration | None, has_dem: bool) -> tuple[str, str]:
-    """What to read from the product, and the name of the result."""
-    known = ("sigma0", "beta0", "gamma0")
-    if wanted not in (None, *known):
-        raise InputError(f"Unknown calibration '{wanted}'. {suggest(str(wanted), known)}")
-    if has_dem and wanted in (None, "gamma0"):
-        return "beta0", FLATTENED
-    return wanted or "sigma0", wanted or "sigma0"
 
 
 @contextmanager

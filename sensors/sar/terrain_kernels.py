@@ -3,10 +3,11 @@
 import math
 
 import numpy as np
-from numba import njit
+
+from sensors.compiled import kernel
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def at_heights(
     table: np.ndarray, step: int, lowest: float, interval: float, heights: np.ndarray
 ) -> np.ndarray:
@@ -31,7 +32,7 @@ def at_heights(
     return result
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def bilinear(planes: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """Sample `(band, y, x)`. A sample is missing if under half of its weight falls on data."""
     count, height, width = planes.shape
@@ -55,7 +56,7 @@ def bilinear(planes: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.nd
     return result
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def cast_shadows(heights: np.ndarray, drift: float, fall: float) -> np.ndarray:
     """What is hidden from rays that, with each row, `drift` in columns and `fall` in metres."""
     height, width = heights.shape
@@ -73,7 +74,7 @@ def cast_shadows(heights: np.ndarray, drift: float, fall: float) -> np.ndarray:
     return hidden
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def spread(
     areas: np.ndarray, rows: np.ndarray, columns: np.ndarray, height: int, width: int
 ) -> np.ndarray:

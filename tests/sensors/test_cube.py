@@ -9,6 +9,7 @@ from sensors import tiling
 from sensors.cube import CubeOptions, build_cube, write_cube
 from sensors.errors import InputError
 from sensors.layer import band_names, band_units
+from sensors.saved_cube import read_acquisitions, sensors_in
 from sensors.source import open_source
 from sensors.stack import stack_sources
 from tests.rasters import utm_grid, write_raster
@@ -87,6 +88,15 @@ def test_format_1_still_opens(tmp_path):
         np.testing.assert_array_equal(saved["time"], stack.layer(name, GRID)["time"])
 
 
+def test_readers_of_one_netcdf_file_may_come_and_go():
+    """With a handle each, HDF5 crashes the process."""
+    held = []
+    for _ in range(4):
+        held = [*held[-1:], read_acquisitions(FORMAT_1, "optical")]
+        assert sensors_in(FORMAT_1) == {"radar": "sar", "image": "optical"}
+    assert held[0][0].read(GRID).notnull().any()
+
+
 def test_undated_sources_and_choosing_a_variable(tmp_path):
     paths = [write_raster(tmp_path / f"{n}.tif", np.full((24, 24), n, "u1"), GRID) for n in (1, 2)]
     stack = stack_sources(
@@ -151,3 +161,12 @@ def test_saved_composites_survive_the_dates_they_were_made_with(tmp_path):
     path = write_cube(cube_of(stack), tmp_path / "cube.zarr")
     saved = open_source("optical", path, dates=dates)
     assert saved.describe()["dates"] == ["2024-05-10", "2024-09-01"]
+
+
+@pytest.mark.parametrize("suffix", [".zarr", ".nc"])
+def test_sensors_that_are_not_read_back_say_so(tmp_path, suffix):
+    path = write_cube(cube_of(simulated_stack(tmp_path)), tmp_path / f"cubes/a{suffix}")
+    for sensor in ("lidar", "elevation"):
+        for named in (path, path.parent, path.with_stem("*")):
+            with pytest.raises(InputError, match=f"saved cube, from which {sensor} is not read"):
+                open_source(sensor, named).footprints()

@@ -82,8 +82,9 @@ def test_dtm_gives_slope_and_no_height(write):
         ({}, {"units": "cm"}, 1),
     ],
 )
-def test_units_and_untagged_nodata(write, saved, options, metres):
-    stored = np.full(GRID.shape, 100, np.int16)
+@pytest.mark.parametrize("dtype", ["int16", "float32"])
+def test_units_and_untagged_nodata(write, saved, options, metres, dtype):
+    stored = np.full(GRID.shape, 100, dtype)
     stored[0, 0] = -9999
     source = open_source("elevation", write("a.tif", stored, **saved), **options)
     values = source.layer(source.rasters[0].grid).values[0]

@@ -20,7 +20,7 @@ from sensors.simulate import simulate_town
 from sensors.source import open_source
 from sensors.stack import stack_sources
 from sensors.vectors import read_vectors
-from tests.rasters import NORTH, WEST, utm_grid, write_raster
+from tests.rasters import NORTH, WEST, centres, utm_grid, write_raster
 from tests.sensors.contract import AdapterContract
 
 GRID = utm_grid(24, 30, 10)
@@ -120,6 +120,18 @@ def test_rotated_flight_line(tmp_path):
     source = cube(write_envi(tmp_path / "a.img", map_info=turned), wavelengths=[405])
     layer = source.layer(utm_grid(30, 24, 10, north=NORTH + 300))
     np.testing.assert_allclose(layer.values[0], np.rot90(scene()[0]), atol=1e-6)
+
+
+def test_a_flight_line_at_any_angle(tmp_path):
+    turned = listing(["UTM", 1, 1, WEST, NORTH, 10, 10, 33, "North", "WGS-84", "rotation=-30.0"])
+    pixels = scene()
+    pixels[:2] = (np.indices(GRID.shape) + 0.5) / 100
+    source = cube(write_envi(tmp_path / "a.img", pixels, map_info=turned), wavelengths=[405, 415])
+    grid = utm_grid(8, 8, 10, WEST + 30, NORTH - 120)
+    east, north = centres(grid) - np.reshape((WEST, NORTH), (2, 1, 1))
+    cos, sin = np.cos(np.radians(30)), np.sin(np.radians(30))
+    down, along = -east * sin - north * cos, east * cos - north * sin
+    np.testing.assert_allclose(source.layer(grid), np.array([down, along]) / 1000, atol=1e-4)
 
 
 def test_geotiff(tmp_path, clean):

@@ -8,7 +8,7 @@ import pytest
 
 from sensors.errors import InputError
 from sensors.layer import grid_of
-from sensors.lidar import Lidar, dsm, las
+from sensors.lidar import Lidar, dsm, export, las
 from sensors.raster import read_raster
 from sensors.source import open_source
 from tests.clouds import garden, write_cloud
@@ -43,12 +43,38 @@ def test_noise_and_withheld_points_go_and_bridges_stay(tmp_path, name, point_for
 @pytest.mark.parametrize("fill", [False, True])
 def test_dsm_in_many_blocks_equals_the_layer(tmp_path, monkeypatch, name, fill):
     monkeypatch.setattr(las, "BLOCK_POINTS", 20_000)
+    monkeypatch.setattr(export, "_TILES_AT_ONCE", 1)
     path = write_cloud(tmp_path / name, garden(80))
     written = surface(path, tmp_path, 0.2, fill=fill)
     source = open_source("lidar", path, bands=["dsm"], fill=fill)
     assert len(source.opened[0].blocks) > 1
     np.testing.assert_array_equal(written, source.layer(grid_of(written)))
     assert np.isnan(written).mean() < 0.01 if fill else np.isnan(written).mean() > 0.5
+
+
+def test_a_full_temporary_disk_is_named_and_leaves_the_earlier_result(tmp_path):
+    resource = pytest.importorskip("resource")
+    path = write_cloud(tmp_path / "a.las", garden(8))
+    surface(path, tmp_path)
+    earlier, limits = (tmp_path / "dsm.tif").read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (4096, limits[1]))
+    try:
+        with pytest.raises(OSError, match=r"temporary file .* cannot be written .* TMPDIR"):
+            surface(path, tmp_path, 0.5)
+        with pytest.raises(OSError, match="TMPDIR"):
+            open_source("lidar", path).layer(utm_grid(8, 8)).compute()
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert (tmp_path / "dsm.tif").read_bytes() == earlier
+    assert {file.name for file in tmp_path.iterdir()} == {"a.las", "dsm.tif"}
+
+
+def test_a_user_defined_projection_is_asked_for_and_then_used(tmp_path):
+    keys = {1024: 1, 2048: 4269, 3072: 32767}
+    path = write_cloud(tmp_path / "a.las", row_of([1, 2]), keys=keys, point_format=1)
+    with pytest.raises(InputError, match=r"without an EPSG code.*State it"):
+        surface(path, tmp_path)
+    assert grid_of(surface(path, tmp_path, crs="EPSG:32633")) == utm_grid(2, 2)
 
 
 @pytest.mark.parametrize(
@@ -121,7 +147,7 @@ def test_dsm_refuses_bad_requests(tmp_path):
     for resolution, message in ((0, "above 0"), (np.nan, "above 0"), (1e-5, "the limit")):
         with pytest.raises(InputError, match=message):
             dsm(path, out, resolution=resolution)
-    with pytest.raises(InputError, match=r"ends in \.tif"):
+    with pytest.raises(InputError, match=r"End the name in \.tif"):
         dsm(path, tmp_path / "b.las", resolution=1, overwrite=True)
     dsm(path, out, resolution=1)
     with pytest.raises(InputError, match="already exists"):

@@ -1,8 +1,10 @@
 import json
-from datetime import datetime
+from datetime import datetime, timedelta
 
 import numpy as np
 import pytest
+from affine import Affine
+from odc.geo.geobox import GeoBox
 
 from sensors.cube import build_cube, write_cube
 from sensors.errors import InputError
@@ -199,6 +201,23 @@ def test_quegan_joins_only_the_dates_of_one_track(tmp_path):
         )
     with pytest.raises(InputError, match="no two dates from one pass"):
         layer(tmp_path, despeckle="quegan", dates=["2020-07-01", "2020-09-03"])
+
+
+@pytest.mark.parametrize(
+    ("place", "time", "track"),
+    [
+        ((73.3, 30.5), datetime(2020, 6, 7, 1, 8), ("descending", 107)),
+        ((73.3, 30.5), datetime(2020, 9, 3, 13, 12), ("ascending", 173)),
+        ((13.5, 42), datetime(2021, 12, 23, 5, 11), ("descending", 22)),
+    ],
+)
+def test_later_satellites_get_their_track_from_time_and_place(tmp_path, place, time, track):
+    """The passes are those of real products, flown again whole days later."""
+    grid = GeoBox(GRID.shape, Affine(1e-4, 0, place[0], 0, -1e-4, place[1]), "EPSG:4326")
+    for satellite, days in (("S1C", 1800), ("S1C", 1806), ("S1D", 2207)):
+        name = f"{satellite}_IW_{time + timedelta(days):%Y%m%dT%H%M%S}_VV.tif"
+        write(tmp_path / name, unit="power", grid=grid)
+    assert [each.track for each in open_source("sar", tmp_path).series] == [track] * 3
 
 
 def test_composites_are_made_in_power(tmp_path):

@@ -1,5 +1,6 @@
 """Rasters and vectors as people save them."""
 
+import time
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
@@ -231,3 +232,28 @@ def test_ground_that_two_masks_label_counts_once(tmp_path):
     write_raster(tmp_path / "b.tif", np.ones_like(first), utm_grid(west=WEST + 40))
     counted = [int(layer.count()) for layer in Labels(path=tmp_path).native_layers()]
     assert counted == [60 * 64, 64 * 40 + 4 * 24]
+
+
+def test_traces_in_gcj02_land_on_the_road(tmp_path):
+    fixes = tmp_path / "a.csv"
+    fixes.write_text(
+        "lon,lat,time\n116.4102445,39.9164043,1700000000\n116.4112445,39.9164043,1700000010"
+    )
+    x, y = pyproj.Transformer.from_crs(4326, 32650, always_xy=True).transform(116.4045, 39.915)
+    road = GeoBox((2, 2), Affine(5, 0, x - 5, 0, -5, y + 5), "EPSG:32650")
+    for datum, is_on_road in (("gcj02", True), ("wgs84", False)):
+        trips = open_source("gps", fixes, datum=datum).layer(road).sel(band="trips")
+        assert bool(trips.sum()) == is_on_road
+
+
+@pytest.mark.parametrize("zone", ["Z", ""])
+def test_the_computers_zone_changes_no_fix_at_a_change_of_clocks(tmp_path, monkeypatch, zone):
+    point = '<trkpt lon="8" lat="50.000{0}"><time>2024-03-31T02:30:0{0}{1}</time></trkpt>'.format
+    points = "".join(point(second, zone) for second in range(3))
+    (tmp_path / "a.gpx").write_text(f"<gpx><trk><trkseg>{points}</trkseg></trk></gpx>")
+    with monkeypatch.context() as patch:
+        patch.setenv("TZ", "CET-1CEST,M3.5.0,M10.5.0/3")  # Where that hour does not exist.
+        time.tzset()
+        (fixes,) = open_source("gps", tmp_path / "a.gpx").fixes()
+    time.tzset()
+    assert (fixes.time - 1_711_852_200).tolist() == [0, 1, 2]

@@ -40,6 +40,23 @@ def test_imagery_stays_put_whatever_the_order_of_equals(tmp_path):
     assert stack.shifts["radar"].east == pytest.approx(-3, abs=0.1)
 
 
+class Cloud(Optical):
+    sensor = "cloud"
+
+
+@pytest.mark.parametrize(("pixel", "anchor"), [(1, "image"), (4, "cloud")])
+def test_sharp_imagery_stays_under_its_labels_beside_a_finer_cloud(tmp_path, pixel, anchor):
+    fine = utm_grid(256, 256, pixel / 2, WEST + 5 * pixel)
+    path = write_raster(tmp_path / "cloud.tif", GROUND.repeat(2, 0).repeat(2, 1), fine)
+    image = ground(tmp_path / "image.tif", resolution=pixel)
+    stack = stack_sources({"cloud": Cloud(path=path), "image": image})
+    assert (stack.reference, stack.resolution, stack.anchor) == ("cloud", pixel / 2, anchor)
+    assert stack.move(anchor) == (0, 0)
+    assert np.subtract(stack.move("image"), stack.move("cloud")) == pytest.approx(
+        (5 * pixel, 0), abs=0.3
+    )
+
+
 def test_a_shifted_source_is_read_into_place(tmp_path):
     off = ground(tmp_path / "off.tif", east=4.3, north=-6)
     stack = stack_sources({"image": ground(tmp_path / "image.tif"), "off": off})

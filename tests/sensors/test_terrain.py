@@ -171,6 +171,16 @@ def test_the_adapter_takes_a_dem_of_part_of_the_product(hill_product, tmp_path):
     assert np.abs(decibels(layer.sel(band="VV").values / GAMMA0)).max() < 0.5
 
 
+@pytest.mark.parametrize(
+    ("saved", "metres"), [({"metadata": {"units": ["cm"]}}, 1), ({"crs": "EPSG:2263"}, 30.48)]
+)
+def test_a_dem_has_the_units_of_any_height_raster(tmp_path, saved, metres):
+    dem = Dem.open(
+        write_dem(tmp_path, lambda x, y: 100, around_centre(8), **saved), "ellipsoid", None
+    )
+    np.testing.assert_allclose(dem.heights(dem.tiles[0].grid), metres, 1e-5)
+
+
 def test_dem_mistakes(tmp_path):
     safe, dem = write_grd(tmp_path, 100), write_dem(tmp_path, hill, around_centre(100))
     with pytest.raises(InputError, match=r"dem.tif does not say .* `dem_heights: geoid`"):
