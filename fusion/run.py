@@ -1,7 +1,7 @@
 """`geofuse run`: stack, train, predict, vectorise, score and report."""
 
 import shutil
-from contextlib import suppress
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,12 +15,12 @@ from fusion.project import Project, labelled_scenes, load_project
 from fusion.reading import Reading
 from fusion.results import MODEL, PROBABILITY, REPORT, SCORES, SEEN, Timings, result_folder
 from fusion.targets import target_named
+from fusion.training.identity import held_out_blocks, load_if_same, training_origin
 from fusion.training.launch import lead_or_assist
 from fusion.truth import Truth
 from sensors import tiling
 from sensors.errors import InputError
-from sensors.files import PathLike
-from sensors.fingerprint import code_version, fingerprint
+from sensors.files import PathLike, link
 from sensors.jobs import JOB
 from sensors.labels import masked
 from sensors.progress import say
@@ -28,7 +28,6 @@ from sensors.stack import Stack, whereabouts
 
 if TYPE_CHECKING:
     from fusion.checkpoint import Model
-    from fusion.device import Device
     from fusion.training.ground import Ground
 
 
@@ -50,7 +49,7 @@ def _run(
 ) -> dict[str, Any]:
     target, timings = target_named(project.target, project.path), Timings()
     names = [PROBABILITY, f"{target.name}.gpkg", SCORES, REPORT]
-    names += [SEEN] * (target.name == "roads") + [MODEL] * project.trains
+    names += [SEEN] * target.outlines_seen + [MODEL] * project.trains
     with (
         tiling.chunked(chunk_size),
         result_folder(out, names, inputs=project.files, overwrite=overwrite) as work,
@@ -71,12 +70,12 @@ def map_project(project: Project, work: Path, device: str | None, timings: Timin
         with timings.step("Find"):
             found = find_without_labels(project, stack)
         reading = Reading(target=target.name, vectors=dict(found.settings))
-        mapper = Mapper(
-            reading, stack, found.probability, vectors=found.vectors, method=target.name
-        )
+        # Such a method may set its thresholds on all scenes, so no change is a local one.
+        method = project.origin.common
+        mapper = Mapper(reading, stack, found.probability, vectors=found.vectors, method=method)
     else:
         mapper, held_out = _train(project, work, device, timings)
-    with timings.step("Read the truth"):
+    with timings.step("Read the truth") if project.truth else nullcontext():
         truth = Truth.of(project, held_out)
     return mapper.map(truth, work, timings)
 
@@ -101,34 +100,25 @@ def _train(
     from fusion.training.train import fit_model
 
     target, chosen = target_named(project.target, project.path), Device.choose(device)
-    with timings.step("Cache"):
-        ground = cache_ground(project, work / "cache", device=chosen, keep=work.parent)
-    key = _training_key(project, chosen)
-    if (model := _earlier_model(key)) is None:
+    path, model = _earlier_model(project, work.parent / MODEL)
+    if model is None:
+        with timings.step("Cache"):
+            ground = cache_ground(project, work / "cache", device=chosen, keep=work.parent)
         model = fit_model(project, target, ground, chosen, work.parent, timings)
-        model.card.training["fingerprint"] = key
-    model.save(work / MODEL)
-    shutil.rmtree(work / "cache")
-    return Mapper.of(Predictor(model, chosen), project.test_stack), ground.test_blocks
+        model.save(path)
+        shutil.rmtree(work / "cache")
+    link(path, work / MODEL)
+    return Mapper.of(Predictor(model, chosen), project.test_stack), held_out_blocks(project, model)
 
 
-def _training_key(project: Project, device: "Device") -> str | None:
-    """The fingerprint of a model, unless a change of its inputs might not show."""
-    origin, typed = project.origin, project.training.model_dump(mode="json", exclude_unset=True)
-    key = fingerprint(code_version(), origin.common, project.model, typed, str(device))
-    return key if origin.is_watched else None
-
-
-def _earlier_model(key: str | None) -> "Model | None":
-    """The model of the result that is being replaced, if this training would give the same."""
-    from fusion.checkpoint import Model
-
-    if key and (job := JOB.get()):
-        with suppress(InputError):
-            if (model := Model.load(job.out / MODEL)).card.training.get("fingerprint") == key:
-                say(f"Unchanged, and not trained again: {job.out / MODEL}")
-                return model
-    return None
+def _earlier_model(project: Project, kept: Path) -> tuple[Path, "Model | None"]:
+    """That of an interrupted run, or of the result that is being replaced, if it is the same."""
+    origin, job = training_origin(project, project.sources), JOB.get()
+    for path in [kept, job.out / MODEL] if job and origin.is_watched else [kept]:
+        if model := load_if_same(path, origin):
+            say(f"Unchanged, and not trained again: {path}")
+            return path, model
+    return kept, None
 
 
 def check_test_set(project: Project, stack: Stack) -> None:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from fusion.project import Project
 from fusion.results import Timings
 from fusion.run import cache_ground
+from fusion.training.identity import held_out_blocks
 from fusion.truth import Truth
 from sensors.sar.adapter import Despeckle
 from sensors.source import Source, parse_options
@@ -40,13 +41,19 @@ class Bench:
     device: object = None
     keep: Path | None = None
     """For the state of a scout, which outlives an interruption there."""
+    finished: Path | None = None
+    """The model of a finished cell, which knows the held-out blocks."""
     _projects: dict[Speckle, Project] = field(default_factory=dict)
     _grounds: dict[Speckle | None, "Ground"] = field(default_factory=dict)
 
     @cached_property
     def truth(self) -> Truth:
         held_out = []
-        if self.project.holds_out_test:  # The labels alone decide the blocks, whatever the filter.
+        if self.project.holds_out_test and self.finished:
+            from fusion.checkpoint import Model
+
+            held_out = held_out_blocks(self.project, Model.load(self.finished))
+        elif self.project.holds_out_test:  # The labels alone decide them, whatever the filter.
             held_out = self.ground(next(iter(self._grounds), None)).test_blocks
         truth = Truth.of(self.project, held_out)
         assert truth is not None

@@ -6,9 +6,9 @@ import re
 import shutil
 from collections.abc import Sequence
 from dataclasses import replace
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
 from fusion.compare.bench import Bench, only
 from fusion.compare.page import write_comparison_page
@@ -22,7 +22,7 @@ from fusion.training.settings import Training
 from sensors import tiling
 from sensors.errors import InputError
 from sensors.files import PathLike
-from sensors.fingerprint import fingerprint
+from sensors.fingerprint import code_version, fingerprint
 from sensors.progress import say
 from sensors.source import parse_options
 
@@ -66,12 +66,16 @@ def compare(
         result_folder(out, [*TABLES, REPORT], inputs=files, overwrite=overwrite) as work,
     ):
         chosen = next((row.device for row in rows if row.device), None)
-        inputs, scouts = _describe_inputs(project), work.parent / "scouts"
-        bench = Bench(project, work / "cache", chosen, scouts)
+        attempt = work.parent / "attempt"
+        inputs = _describe_inputs(project, attempt)
         folders = [
-            list(dict.fromkeys(Path(out, "cells", _name(row, each, inputs)) for each in trainings))
+            [Path(out, "cells", _name(row, project, each, inputs)) for each in trainings]
             for row in rows
         ]
+        folders = [list(dict.fromkeys(own)) for own in folders]
+        trained = (folder / MODEL for own in folders for folder in own if (folder / COST).exists())
+        finished = next(filter(Path.exists, trained), None)
+        bench = Bench(project, work / "cache", chosen, attempt, finished)
         missing = [
             (row, training, own[index])
             for index, training in enumerate(trainings)
@@ -95,7 +99,7 @@ def compare(
         }
         write_tables(table, work)
         write_comparison_page(work / REPORT, project, truth, table, [own[0] for own in folders])
-        shutil.rmtree(scouts, ignore_errors=True)
+        shutil.rmtree(attempt, ignore_errors=True)
     return table
 
 
@@ -134,10 +138,14 @@ def _trainings(project: Project, seeds: int, crops: int | None) -> list[Training
     ]
 
 
-def _describe_inputs(project: Project) -> str:
-    """Changes with any file or setting that decides a cell, but for the model and its training."""
-    test = project.test
-    return fingerprint(version("geofuse"), project.origin.common, test.snap, test.buffer)
+def _describe_inputs(project: Project, attempt: Path) -> str:
+    """Changes with all that decides every cell. The folder `attempt` outlives an interruption."""
+    origin, test = project.origin, project.test
+    if not origin.is_watched:  # A change would not show, so no other attempt's cells are trusted.
+        if not (mark := next(attempt.glob("mark-*"), None)):
+            (mark := attempt / f"mark-{uuid4().hex}").mkdir(parents=True)
+        origin = origin.given(mark.name)
+    return fingerprint(code_version(), origin.common, test.snap, test.buffer)
 
 
 def _title(row: Row, training: Training) -> str:
@@ -145,9 +153,8 @@ def _title(row: Row, training: Training) -> str:
     return ", ".join([*parts, f"seed{training.seed}"] if row.device else parts)
 
 
-def _name(row: Row, training: Training, inputs: str) -> str:
-    facts = [row.settings, row.sources, row.speckle and repr(row.speckle.options), inputs]
-    if row.device:
-        facts += [training.model_dump(mode="json", exclude_unset=typed) for typed in (False, True)]
+def _name(row: Row, project: Project, training: Training, inputs: str) -> str:
+    speckle = row.speckle and [row.speckle.options]
+    key = fingerprint(row.facts(project, training), row.sources, speckle, inputs)
     words = re.sub(r"[^\w+]+", "-", _title(row, training))[:80]
-    return f"{words}-{fingerprint(facts)[:12]}"
+    return f"{words}-{key[:12]}"

@@ -44,8 +44,7 @@ class ClassicalRow:
     """What it states overrules the source's `detectors`."""
     device: None = None
 
-    @property
-    def settings(self) -> object:
+    def facts(self, project: Project, training: Training) -> object:
         return [self.method, self.detection.model_dump(mode="json", exclude_unset=True)]
 
     def check(self, bench: Bench, training: Training) -> None:

@@ -1,7 +1,7 @@
 """A network as a row of a comparison."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fusion.compare.bench import Bench, Speckle
@@ -11,9 +11,11 @@ from fusion.inference import Predictor
 from fusion.mapper import Mapper
 from fusion.models.architecture import Architecture
 from fusion.models.presets import build_network
+from fusion.project import Project
 from fusion.results import MODEL, Timings
 from fusion.targets import target_named
 from fusion.training.ground import Ground
+from fusion.training.identity import training_origin
 from fusion.training.recipe import Recipe
 from fusion.training.settings import Training
 from fusion.training.train import fit_model
@@ -27,10 +29,9 @@ class NetworkRow:
     architecture: Architecture
     device: Device
 
-    @property
-    def settings(self) -> object:
-        typed = sorted(self.architecture.model_fields_set)
-        return [self.architecture.model_dump(mode="json"), typed, str(self.device)]
+    def facts(self, project: Project, training: Training) -> object:
+        own = replace(project, model=self.architecture, training=training)
+        return training_origin(own, self.sources).common, str(self.device)
 
     def check(self, bench: Bench, training: Training) -> None:
         project = bench.project.varied(self.architecture, training)

@@ -37,12 +37,11 @@ class Row(Protocol):
     def speckle(self) -> Speckle | None: ...
 
     @property
-    def settings(self) -> object:
-        """As JSON, whatever decides the result besides the above, the project and the training."""
-
-    @property
     def device(self) -> object:
         """Where it is trained. A method that is not has None, and one cell for all seeds."""
+
+    def facts(self, project: Project, training: Training) -> object:
+        """As JSON, whatever decides the result besides its sources, its filter and the files."""
 
     def check(self, bench: Bench, training: Training) -> None:
         """Raise now what `fit` would raise hours later."""

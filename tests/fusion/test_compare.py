@@ -12,7 +12,7 @@ from torch import nn
 
 from fusion import absence
 from fusion.checkpoint import Model
-from fusion.compare import cells, compare, cost, networks, rows
+from fusion.compare import bench, cells, compare, cost, networks, rows
 from fusion.device import Device
 from fusion.inference import Predictor
 from fusion.models.architecture import Architecture
@@ -155,21 +155,40 @@ def test_finished_cells_are_kept_and_an_interrupted_one_resumes(
     assert "| default | gps |" in geofuse(*command, tmp_path, "--overwrite")
 
 
-def test_a_changed_input_or_setting_is_another_cell(project, town, tmp_path):
+def test_a_changed_input_or_setting_is_another_cell(project, town, tmp_path, monkeypatch):
     labels = shutil.copy(town / "test/roads.tif", tmp_path)
 
     def name(model="default", sources=BOTH, crops=None, **changes):
         loaded = load_project(project(**{"test": {"labels": labels}} | changes))
         (row,) = rows.make_rows(loaded, [model], [sources], device="cpu")
         training = cells._trainings(loaded, 1, crops)[0]
-        return cells._name(row, training, cells._describe_inputs(loaded))[-12:]
+        return cells._name(row, loaded, training, cells._describe_inputs(loaded, tmp_path))[-12:]
 
     names = [name()]
     assert name(sources=BOTH[::-1]) == names[0]
     names += [name({"width": 12}), name(sources=["gps"]), name(crops=7), name(resolution=2)]
     names += [name(training={"seed": 1}), name(test={"labels": labels, "snap": 9})]
     os.utime(labels, ns=(1, 1))
-    assert len({*names, name()}) == 8
+    names.append(name())
+    monkeypatch.setattr(cells, "code_version", lambda: "another")
+    assert len({*names, name()}) == 9
+
+
+def test_cells_of_remote_inputs_are_trusted_only_within_one_attempt(project, tmp_path):
+    remote = load_project(
+        project(sources={"image": {"sensor": "optical", "path": "/vsimem/a.tif"}}, test=None)
+    )
+    first, resumed, later = (cells._describe_inputs(remote, tmp_path / name) for name in "aab")
+    assert first == resumed != later
+
+
+def test_a_finished_comparison_of_held_out_blocks_caches_nothing(project, tmp_path, monkeypatch):
+    path = project(training=BRIEF | {"crops": 2}, test=None, coregister="false")
+    options = {"models": ["default"], "sources": [["image"]]}
+    table, page = compare(path, tmp_path, **options), (tmp_path / "report.html").read_text()
+    monkeypatch.delattr(bench, "cache_ground")
+    assert compare(path, tmp_path, overwrite=True, **options) == table
+    assert (tmp_path / "report.html").read_text() == page
 
 
 @pytest.mark.parametrize(
