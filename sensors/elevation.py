@@ -17,6 +17,7 @@ from sensors.files import find_files
 from sensors.gdal import open_raster
 from sensors.grid import Footprint, touching
 from sensors.heights import Heights, HeightUnit, metres_in, vertical_unit
+from sensors.origin import Locality, local_files
 from sensors.raster import RASTER_SUFFIXES, RasterFile, mosaic
 from sensors.source import Fitted, Paths, Source
 
@@ -98,6 +99,15 @@ class Elevation(Source):
 
     def describe(self) -> dict[str, Any]:
         return {"kind": self.found_kind, "dtype": self.rasters[0].dtype}
+
+    def locality(self) -> Locality:
+        local = local_files([*self.rasters, *self.terrain])
+        if self.found_kind != "dsm" or self.dtm:
+            return Locality(local, self.found_kind)
+        from sensors.lidar.terrain import terrain_reach
+
+        resolution = min(raster.footprint.resolution for raster in self.rasters[:_SAMPLE_FILES])
+        return Locality(local, round(resolution, 1), terrain_reach(resolution))
 
     @classmethod
     def recognises(cls, path: str) -> bool:

@@ -3,9 +3,11 @@
 import math
 from abc import abstractmethod
 from collections import defaultdict
+from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from datetime import datetime, timedelta
 from functools import cached_property, partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import dask.array as da
@@ -31,7 +33,8 @@ from sensors.errors import InputError
 from sensors.files import find_files
 from sensors.grid import LONLAT, Footprint, Move, reproject, touching
 from sensors.layer import as_layer, band_names, band_units, read_moved
-from sensors.raster import WARP_BLOCK
+from sensors.origin import LocalFile, Locality, local_files
+from sensors.raster import WARP_BLOCK, RasterFile
 from sensors.saved_cube import CUBE_SUFFIXES, is_cube, read_acquisitions, sensors_in
 from sensors.source import Source
 
@@ -179,6 +182,27 @@ class SeriesSource(Source):
             f"{_time(self._passes[index][0]):%Y-%m-%d} {east:+z.1f} m east, {north:+z.1f} m north"
             for index, (east, north) in self._moves.items()
         ]
+
+    def whole_rasters(self) -> Iterable[RasterFile]:
+        """Those of `files` that are tiles of a mosaic, and not products or parts of one."""
+        return ()
+
+    def locality(self) -> Locality:
+        if self.origin == "STAC items":
+            return Locality()
+        local = local_files(self.whole_rasters() if self.origin == "products" else ())
+        tiles, products = {file.path for file in local}, defaultdict(list)
+        for each in self.series:
+            if each.path not in tiles:
+                products[Path(each.path)] += each.footprints
+        local += [
+            LocalFile(path, footprint)
+            for path in self.all_files()
+            for home in (Path(path), *Path(path).parents)
+            for footprint in products.get(home, ())
+        ]
+        runs = self._runs() if self.steps > 1 else None
+        return Locality(local, (band_names(probe(self.series[0])), runs))
 
     def has_hidden_files(self) -> bool:
         return self.origin == "STAC items"

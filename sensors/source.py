@@ -25,7 +25,7 @@ from pydantic import (
 from sensors.errors import InputError, suggest
 from sensors.files import AnyPaths, PathLike, find_files, is_remote
 from sensors.grid import Footprint, parse_crs
-from sensors.raster import RasterFile
+from sensors.origin import Locality
 from sensors.saved_cube import CUBE_SUFFIXES, is_cube
 
 
@@ -167,9 +167,9 @@ class Source(Files, ABC):
             )
         return find_files(self.path, self.suffixes)
 
-    def local_rasters(self) -> Sequence[RasterFile]:
-        """The files that bear only on their own ground, so that a rerun may keep all other."""
-        return ()
+    def locality(self) -> Locality:
+        """The files that bear only on ground near them. By default, each bears on all."""
+        return Locality()
 
     def has_hidden_files(self) -> bool:
         """Whether its files name others, as a catalogue or a pipeline does."""

@@ -26,6 +26,7 @@ from sensors.gps.outlines import outlines
 from sensors.gps.rasters import TIFF_SUFFIXES, is_gps_raster, open_gps_raster
 from sensors.gps.traces import Traces
 from sensors.grid import LONLAT, Footprint, centre_lonlat, parse_crs, reproject
+from sensors.origin import Locality, local_files
 from sensors.raster import RASTER_SUFFIXES, RasterFile, mosaic
 from sensors.source import Source
 
@@ -81,10 +82,11 @@ class Gps(Source, TraceFiles):
         return self.traces.frames(near)
 
     def describe(self) -> dict[str, Any]:
-        return {} if self.rasters else self.traces.counts
+        return {} if self.rasters else self.traces.facts
 
-    def local_rasters(self) -> list[RasterFile]:
-        return self.rasters
+    def locality(self) -> Locality:
+        """Not of traces, as a trip may run through several files."""
+        return Locality(local_files(self.rasters))
 
     def explain_no_overlap(self, ground: Sequence[Geometry]) -> str:
         if self.rasters:

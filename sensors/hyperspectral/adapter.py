@@ -25,6 +25,7 @@ from sensors.hyperspectral.formats import open_stored
 from sensors.hyperspectral.reader import MappedCube, side_for
 from sensors.hyperspectral.reduction import MAX_MISSING_SHARE, Method, adapt, fit_reduction
 from sensors.layer import as_layer
+from sensors.origin import LocalFile, Locality
 from sensors.raster import mosaic
 from sensors.saved_cube import CUBE_SUFFIXES
 from sensors.source import Fitted, Paths, Source
@@ -134,6 +135,10 @@ class Hyperspectral(Source):
             "dropped": first.dropped,
             "problems": list(problems),
         }
+
+    def locality(self) -> Locality:
+        local = [LocalFile(raster.path, raster.footprint) for raster in self._rasters]
+        return Locality(local, (self.bands.centres, self.bands.widths, self.unit))
 
     @classmethod
     def recognises(cls, path: str) -> bool:

@@ -22,7 +22,8 @@ from sensors.lidar.las import LasFile
 from sensors.lidar.patches import Patches
 from sensors.lidar.products import UNITS, Band, Products
 from sensors.lidar.surface import Mending
-from sensors.lidar.terrain import cloud_terrain
+from sensors.lidar.terrain import cloud_terrain, terrain_reach
+from sensors.origin import LocalFile, Locality
 from sensors.source import Fitted, Source
 
 MAX_POINTS_A_CELL = 10**7
@@ -74,6 +75,12 @@ class Lidar(Source):
             "height_unit_m": round(up, 9),
             "altitude_m": [round(float(lowest), 2), round(float(highest), 2)],
         }
+
+    def locality(self) -> Locality:
+        if "intensity" in self.bands:  # The gains of the flight lines are fitted to all files.
+            return Locality()
+        local = [LocalFile(file.name, file.footprint) for file in self.opened]
+        return Locality(local, self.spacing, terrain_reach(self.spacing))
 
     @classmethod
     def recognises(cls, path: str) -> bool:

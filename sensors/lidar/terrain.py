@@ -22,6 +22,11 @@ _SIDE, _MARGIN = 256, 96
 _VOID_REACH, _EDGE_REACH = 32, 2
 
 
+def terrain_reach(resolution: float) -> float:
+    """How far, in metres, heights at this spacing may bear on the terrain."""
+    return (_SIDE + _MARGIN + 1) * max(resolution + 0.05, 1.0)
+
+
 def cloud_terrain(cloud: Cloud, spacing: float) -> Patches:
     """On cells of 1 m, or larger ones if the pulses are far more than that apart."""
     resolution = max(spacing // 1.5, 1.0)

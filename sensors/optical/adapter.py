@@ -95,8 +95,11 @@ class Optical(SeriesSource):
                 )
         return facts | ({"problems": sorted(self._problems)} if self._problems else {})
 
-    def local_rasters(self) -> list[RasterFile]:
-        return self._contents[1] if self.origin == "products" else []
+    def whole_rasters(self) -> list[RasterFile]:
+        return self._contents[1]
+
+    def all_files(self) -> list[str]:
+        return [*super().all_files(), *products.read_along(self.files)]
 
     @cached_property
     def _problems(self) -> set[str]:

@@ -75,6 +75,16 @@ def find_products(files: Sequence[str], crs: str | None) -> tuple[list[Product],
     ]
 
 
+def read_along(files: Sequence[str]) -> list[str]:
+    """The products that some files stand for, and the metadata that may go with loose bands."""
+    found = [root for path in files if (root := _safe_root(path)) and root != Path(path)]
+    for folder in dict.fromkeys(_folder(path) for path in files if _band_in(Path(path).stem)):
+        for home in (folder, *(folder.parents[:3] if folder.name == "IMG_DATA" else ())):
+            for pattern in ("*.json", "MTD_MSIL*.xml", "MSK_CL*", "QI_DATA/MSK_CL*"):
+                found += sorted(home.glob(pattern))
+    return list(map(str, found))
+
+
 def is_safe(path: str) -> bool:
     """Whether this is a Sentinel-2 product's folder, zip, manifest or metadata."""
     root = _safe_root(path)

@@ -18,6 +18,7 @@ from sensors.errors import InputError
 from sensors.files import is_remote
 from sensors.gdal import open_raster
 from sensors.layer import band_names
+from sensors.origin import Locality
 from sensors.sar import rasters
 from sensors.sar.archive import is_archive, select_scenes
 from sensors.sar.channels import Calibration, Polarisation, choose_polarisations
@@ -39,6 +40,7 @@ PolarisationName = Annotated[Polarisation, BeforeValidator(lambda name: str(name
 _RASTER_SUFFIXES = (".tif", ".tiff", ".vrt", ".img", ".jp2")
 _RADAR_NAME = re.compile(r"(?<![a-z\d])(s1[a-d]?(rtc|grd)?|sar|sentinel-?1|rtc)(?![a-z\d])")
 _SENTINEL2_NAME = re.compile(r"S2[A-D]_MSIL[12]")
+_RELIEF_METRES = 20_000
 _PRODUCT_OPTIONS = ("dem", "dem_heights", "geoid", "geometry", "height")
 
 
@@ -186,6 +188,24 @@ class Sar(SeriesSource):
                 "`orbit_state` keeps one."
             )
         return facts | {"problems": [*facts.get("problems", []), *problems]}
+
+    def whole_rasters(self) -> list[rasters.Backscatter]:
+        return self._rasters
+
+    def locality(self) -> Locality:
+        # Filters measure a scene's looks, and relief may put pixels far outside a footprint.
+        reach = _RELIEF_METRES if self.origin == "products" and self._products else 0
+        is_filtered = bool(self.despeckle or self.detectors.channels)
+        return replace(super().locality(), reach=reach, whole_scenes=is_filtered)
+
+    def all_files(self) -> list[str]:
+        """With Earth Engine's records, and the products that some files stand for."""
+        paths = [Path(path) for path in self.files if not is_remote(path)]
+        found = [record for p in paths if (record := p.with_name("metadata.json")).is_file()]
+        for path in filter(Path.is_file, paths):
+            if path.suffix.lower() in (".xml", ".safe") or path.name.startswith("LED-"):
+                found.append(path.parents[path.parent.name in ("metadata", "annotation")])
+        return [*super().all_files(), *dict.fromkeys(map(str, found))]
 
     @classmethod
     def recognises(cls, path: str) -> bool:
