@@ -21,11 +21,9 @@ _WHITE = list(range(128, 256))
 _SEA_CRS, _SEA_WEST, _SEA_NORTH = "EPSG:32631", 400_000, 300_000
 """Tiles without a position are laid out in the Gulf of Guinea, where none passes for real."""
 _COLUMNS, _PITCH_METRES = 100, 1500
-_SPACENET_IMAGES = ("PS-RGB", "RGB-PanSharpen", "PS-MS", "MUL-PanSharpen", "MUL")
-_SPACENET_LABELS = (
-    *("geojson_roads", "geojson/spacenetroads", "roads"),
-    *("geojson_buildings", "geojson/buildings"),
-)
+_SPACENET_IMAGES = ("PS-RGB", "RGB-PanSharpen", "3band", "PS-MS", "MUL-PanSharpen", "MUL")
+_SPACENET_ROADS = ("geojson_roads", "geojson_roads_speed", "geojson/spacenetroads", "roads")
+_SPACENET_LABELS = (*_SPACENET_ROADS, "geojson_buildings", "geojson/buildings", "geojson")
 
 
 @dataclass(frozen=True)
@@ -43,7 +41,7 @@ def open_dataset(folder: Path) -> Dataset:
     raise InputError(
         f"{folder} is no folder of a known dataset. Expected one that holds train_val/image "
         "(BJRoad), rgb and depth_lpu (TLCGIS), train/*_sat.jpg (DeepGlobe), or a city's images "
-        "and GeoJSON (SpaceNet). For other data, write a project file."
+        "and GeoJSON (SpaceNet). For other data, `geofuse init` writes a project file."
     )
 
 
@@ -96,13 +94,16 @@ def _spacenet(folder: Path) -> Dataset | None:
     west, south, east, north = np.transpose(
         [lonlat_box(RasterFile.open(image).grid.extent) for image, _ in pairs]
     ).tolist()
+    are_roads = pairs[0][1].parent.relative_to(folder).as_posix() in _SPACENET_ROADS
     keys = {
-        "target": "buildings" if "buildings" in pairs[0][1].parent.name else "roads",
+        "target": "roads" if are_roads else "buildings",
         "sources": {"image": {"sensor": "optical", "path": [image for image, _ in pairs]}},
         "labels": {
             "path": [str(vectors) for _, vectors in pairs],
             # Every tile is labelled throughout, even one whose file is empty.
             "area": [min(west), min(south), max(east), max(north)],
+            # Some cities' roads have classes, and the contest counts them all.
+            **({"highway": "all"} if are_roads else {}),
         },
     }
     return Dataset(keys, [])
@@ -116,10 +117,16 @@ def _names(folder: Path, ending: str) -> list[str]:
 
 
 def _listed(folder: Path) -> tuple[list[str], list[str]]:
-    train, test = (
-        (folder / name).read_text(encoding="utf-8-sig").split()
-        for name in ("train.txt", "test.txt")
-    )
+    def names(path: Path) -> list[str]:
+        try:
+            lines = path.read_text(encoding="utf-8-sig").splitlines()
+        except (OSError, UnicodeError) as error:
+            raise InputError(
+                f"{path} cannot be read ({error}). Expected a tile's name on each line, in UTF-8."
+            ) from error
+        return list(dict.fromkeys(filter(None, map(str.strip, lines))))
+
+    train, test = names(folder / "train.txt"), names(folder / "test.txt")
     for name in set(train) & set(test):
         raise InputError(f"{folder}: both train.txt and test.txt list '{name}'. Keep it in one.")
     return train, test

@@ -73,6 +73,7 @@ def test_pictures_without_a_crs_load_as_scenes_apart(write, tmp_path):
     scenes = [*project.stack.scenes, *project.test_stack.scenes]
     assert len(grid.touching_groups(np.array([s.outline.geom for s in scenes]), 900)) == len(scenes)
     assert str(next(folder.rglob(f"*{test[0]}*.png"))) in project.files
+    assert project.origin.is_watched
 
 
 def test_a_project_file_adds_its_keys_and_the_dataset_runs(tmp_path):
@@ -90,6 +91,8 @@ def test_a_project_file_adds_its_keys_and_the_dataset_runs(tmp_path):
     ("images", "labels", "target"),
     [
         ("PS-RGB/SN3_roads_train_AOI_2_Vegas_PS-RGB", "geojson_roads/SN3_geojson_roads", "roads"),
+        ("PS-RGB/SN5_roads_train_AOI_8_Mumbai_PS-RGB", "geojson_roads_speed/SN5_roads", "roads"),
+        ("3band/3band_AOI_1_RIO", "geojson/Geo_AOI_1_RIO", "buildings"),
         ("RGB-PanSharpen/RGB-PanSharpen_AOI_2", "geojson/buildings/buildings_AOI_2", "buildings"),
     ],
 )
@@ -99,7 +102,8 @@ def test_spacenet_tiles_are_labelled_throughout_even_if_empty(tmp_path, images, 
         write_raster(tmp_path / f"{images}_img{number}.tif", np.ones((3, 64, 64), "u2"), place)
     (tmp_path / labels).parent.mkdir(parents=True)
     shape = shapely.box(-114.9998, 35.9996, -114.9996, 35.9998)
-    gpd.GeoSeries([shape], crs=4326).to_file(tmp_path / f"{labels}_img0.geojson")
+    features = gpd.GeoDataFrame({"highway": ["footway"]}, geometry=[shape], crs=4326)
+    features.to_file(tmp_path / f"{labels}_img0.geojson")
     (tmp_path / f"{labels}_img1.geojson").touch()
     project = load_project(tmp_path)
     first, empty = (
@@ -119,6 +123,9 @@ def test_unknown_incomplete_and_leaking_folders_are_refused(tmp_path):
         load_project(tmp_path)
     (tmp_path / "test.txt").write_text("0\n1\n")
     with pytest.raises(InputError, match="list '1'"):
+        load_project(tmp_path)
+    (tmp_path / "test.txt").unlink()
+    with pytest.raises(InputError, match=r"test\.txt cannot be read"):
         load_project(tmp_path)
 
 
