@@ -2,19 +2,23 @@
 
 import logging
 import os
-import re
 import shutil
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
+from functools import cache
+from pathlib import Path
+from tempfile import gettempdir
 from typing import TYPE_CHECKING, Any
 
 import dask
 from dask.system import CPU_COUNT
+from filelock import FileLock
 
 from sensors.errors import InputError
 from sensors.files import PathLike
+from sensors.fingerprint import fingerprint
 from sensors.progress import say
 from sensors.scratch import scratch_folder
 from sensors.sending import forget
@@ -25,6 +29,7 @@ if TYPE_CHECKING:
 
 CLUSTER: ContextVar["Cluster | None"] = ContextVar("cluster", default=None)
 CONNECT_SECONDS = 10
+_MOST_SEATS = 4096
 _THREAD_LIMITS = (
     "OMP_NUM_THREADS",
     "MKL_NUM_THREADS",
@@ -108,6 +113,8 @@ class Cluster:
         settings = {
             "distributed.nanny.pre-spawn-environ": environment,
             "distributed.worker.profile.enabled": False,
+            "distributed.scheduler.http.routes": [],
+            "distributed.worker.http.routes": [],
             "temporary-directory": str(folder),
         }
         with dask.config.set(settings):
@@ -116,23 +123,41 @@ class Cluster:
                 threads_per_worker=threads,
                 processes=True,
                 host="127.0.0.1",
-                # Without a dashboard there is still an HTTP server, which takes this address.
+                # A key that only these processes hold, as any account can reach the loopback.
+                security=True,
+                # dask always starts HTTP servers. They have no routes, and are closed below.
                 dashboard_address="127.0.0.1:0",
                 scheduler_kwargs={"dashboard": False},
                 silence_logs=logging.CRITICAL,
             )
         _restore(before)
         self._closing.enter_context(local)
-        return self._closing.enter_context(Client(local, set_as_default=False))
+        client = self._closing.enter_context(Client(local, set_as_default=False))
+        client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.http_server.stop())
+        client.register_worker_callbacks(lambda dask_worker: dask_worker.http_server.stop())
+        return client
 
 
 def worker_share() -> tuple[int, int]:
-    """On a worker: its number among its machine's, as far as its name tells, and its cores."""
+    """On a worker: its number among those of its machine that see the same GPUs, and its cores."""
     from distributed import get_worker
 
-    worker = get_worker()
-    number = re.fullmatch(r"(?:.*-)?(\d+)", str(worker.name))
-    return int(number[1]) if number else 0, worker.state.nthreads
+    return _seat()[0], get_worker().state.nthreads
+
+
+@cache
+def _seat() -> tuple[int, FileLock]:
+    """The lowest free number, and the lock that holds it while this process lives.
+
+    A worker's name will not do: `dask worker` gives none, and dask-cuda rotates the GPUs by it.
+    """
+    peers = fingerprint(str(Path.home()), os.environ.get("CUDA_VISIBLE_DEVICES"))
+    for number in range(_MOST_SEATS):
+        lock = FileLock(Path(gettempdir(), f"geofuse-seat-{peers}-{number}"), thread_local=False)
+        with suppress(OSError):
+            lock.acquire(timeout=0)
+            return number, lock
+    raise OSError(f"A worker cannot lock a file in {gettempdir()}. Set TMPDIR to a local disk.")
 
 
 def _free_workers(client: "Client") -> None:
