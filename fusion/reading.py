@@ -18,8 +18,7 @@ from sensors.cog import write_cog
 from sensors.fingerprint import fingerprint
 from sensors.gdal import open_raster
 from sensors.grid import Scene
-from sensors.keeping import margin_of
-from sensors.origin import Origin
+from sensors.origin import Origin, margin_of
 from sensors.progress import progress
 from sensors.raster import read_raster
 from sensors.source import Options

@@ -2,13 +2,14 @@
 
 import shutil
 import time
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from sensors.errors import InputError
 from sensors.files import PathLike, check_output
-from sensors.jobs import LOCK, UNFINISHED, job
+from sensors.fingerprint import pinned_stamps
+from sensors.jobs import KEPT, LOCK, UNFINISHED, job
 from sensors.progress import say
 
 MODEL, PROBABILITY, SCORES, REPORT = (
@@ -18,6 +19,7 @@ MODEL, PROBABILITY, SCORES, REPORT = (
     "report.html",
 )
 SEEN = "seen.gpkg"
+_MOVING = "moving"
 
 
 @contextmanager
@@ -33,23 +35,22 @@ def result_folder(
     if folder.is_file():
         raise InputError(f"{out} is a file; expected a folder for the results.")
     unfinished, is_new = folder / UNFINISHED, not folder.exists()
-    work, moving = unfinished / "work", unfinished / "moving"
+    work, moving = unfinished / "work", unfinished / _MOVING
     # A command that was killed while it moved its results has not finished, and may run again.
     half_moved = moving.read_text().splitlines() if moving.exists() else []
     for name in names:
         check_output(Path(out, name), inputs=inputs, overwrite=overwrite or name in half_moved)
     try:
-        with job(unfinished, names[0], out) as running:
+        with job(unfinished, names[0], out), pinned_stamps(inputs):
             shutil.rmtree(work, ignore_errors=True)
             work.mkdir()
             try:
                 yield work
-                moving.write_text("\n".join(names))
-                _move(names, work, folder)
+                _move(names, work, folder, moving)
             finally:
                 shutil.rmtree(work, ignore_errors=True)
             if MODEL in names:
-                _empty(unfinished, but={moving, unfinished / LOCK, running.folder})
+                _remove_trainings(unfinished)
         moving.unlink()
     finally:
         with suppress(OSError):
@@ -59,18 +60,29 @@ def result_folder(
                 folder.rmdir()
 
 
-def _move(names: Sequence[str], work: Path, folder: Path) -> None:
-    """The old results all leave before a new one arrives, and the last name leaves first."""
+def _move(names: Sequence[str], work: Path, folder: Path, mark: Path) -> None:
+    """The old results all leave before a new one arrives, and the last name leaves first.
+
+    If one cannot move, as when a viewer holds it open, all go back.
+    """
     (replaced := work / ".replaced").mkdir()
-    for source, target, order in (folder, replaced, names[::-1]), (work, folder, names):
-        for name in order:
-            if (source / name).exists():
-                (source / name).rename(target / name)
+    with ExitStack() as undo:
+        if not mark.exists():
+            undo.callback(mark.unlink)
+        mark.write_text("\n".join(names))
+        for source, target, order in (folder, replaced, names[::-1]), (work, folder, names):
+            for name in order:
+                if (source / name).exists():
+                    (source / name).rename(target / name)
+                    undo.callback((target / name).rename, source / name)
+        undo.pop_all()
 
 
-def _empty(folder: Path, but: Collection[Path]) -> None:
-    for path in set(folder.iterdir()).difference(but):
-        shutil.rmtree(path) if path.is_dir() else path.unlink()
+def _remove_trainings(unfinished: Path) -> None:
+    """All but what jobs keep there, which another command may yet resume from."""
+    for path in unfinished.iterdir():
+        if not path.name.startswith((KEPT, LOCK, _MOVING)):
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
 
 
 class Timings(dict[str, float]):

@@ -10,7 +10,7 @@ from sensors.fingerprint import fingerprint, stamp
 from sensors.jobs import JOB
 from sensors.progress import say
 
-INDEX = ".fingerprints.json"
+INDEX, _KEPT = ".fingerprints.json", "scenes"
 
 
 class SceneFiles:
@@ -19,34 +19,31 @@ class SceneFiles:
     def __init__(self, folder: Path, *, is_watched: bool) -> None:
         self.folder, self.job = folder, JOB.get()
         self.keys: dict[str, str] = {}
-        self.reused = 0
+        self.reused: list[str] = []
         self.earlier = (
             dict(_unedited(self.job.out / folder.name)) if self.job and is_watched else {}
         )
 
     def fetch(self, name: str, key: str) -> bool:
         """Bring in the file of this fingerprint, if there is one."""
-        if self.job is None:
-            return False
-        found = self._kept(key) if self._kept(key).exists() else self.earlier.get(key)
-        if found is not None:
+        if found := self._find(key):
             self.folder.mkdir(parents=True, exist_ok=True)
             link(found, self.folder / name)
-            self.reused += 1
+            self.reused.append(name)
         return found is not None
 
     def keep(self, name: str, key: str) -> None:
-        if self.job and not (self._kept(key).exists() and self._is_same(name, key)):
-            with whole_or_nothing(self._kept(key)) as scratch:
+        # One of the earlier result is not linked here, where an edit of it would go unnoticed.
+        found = self._find(key)
+        if self.job and not (found and stamp(found) == stamp(self.folder / name)):
+            with whole_or_nothing(self.job.folder / _KEPT / key) as scratch:
                 link(self.folder / name, scratch)
         self.keys[name] = key
 
-    def _kept(self, key: str) -> Path:
-        assert self.job
-        return self.job.folder / "scenes" / key
-
-    def _is_same(self, name: str, key: str) -> bool:
-        return stamp(self._kept(key)) == stamp(self.folder / name)
+    def _find(self, key: str) -> Path | None:
+        if self.job and (kept := self.job.folder / _KEPT / key).exists():
+            return kept
+        return self.earlier.get(key)
 
 
 @contextmanager
@@ -55,7 +52,7 @@ def scene_files(folder: Path, *, is_watched: bool) -> Iterator[SceneFiles]:
     files = SceneFiles(folder, is_watched=is_watched)
     yield files
     if files.reused:
-        say(f"Unchanged, and not made again: {files.reused:,} of {len(files.keys):,} scenes.")
+        say(f"Unchanged, and not made again: {len(files.reused):,} of {len(files.keys):,} scenes.")
     if is_watched and files.keys:
         index = {n: [key, fingerprint(stamp(folder / n))] for n, key in sorted(files.keys.items())}
         (folder / INDEX).write_text(json.dumps(index, indent=2) + "\n")

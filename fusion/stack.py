@@ -39,7 +39,7 @@ def stack(
     ):
         cubes = {name + project.cube.suffix: cube for name, cube in open_cubes(project).items()}
         for name, shift in project.stack.shifts.items():
-            say(f"Shift of '{name}' to '{project.stack.reference}': {shift}")
+            say(f"Shift of '{name}' to '{project.stack.anchor}': {shift}")
         _write_cubes(cubes, project.stack, work / "cubes")
     return [Path(out, "cubes", name) for name in cubes]
 

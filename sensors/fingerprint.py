@@ -5,8 +5,11 @@ import json
 import os
 import zlib
 from bisect import bisect_left
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import is_dataclass
+from datetime import date
 from functools import cache
 from itertools import takewhile
 from pathlib import Path
@@ -19,6 +22,9 @@ from pydantic import BaseModel
 
 from sensors.files import PathLike, is_remote
 from sensors.gdal import open_raster
+
+_PINNED: ContextVar[dict[str, object] | None] = ContextVar("pinned", default=None)
+_SAMPLE_BYTES = 4096
 
 
 def fingerprint(*facts: object) -> str:
@@ -42,6 +48,8 @@ def stamps(paths: Iterable[PathLike]) -> dict[str, object]:
     listing = cache(lambda folder: sorted(os.listdir(folder)))  # noqa: PTH208
 
     def of(path: str) -> object:
+        if path.startswith("vrt://"):  # GDAL's way to read a file with options.
+            path = path.removeprefix("vrt://").partition("?")[0]
         file = Path(path).absolute()
         if is_remote(path) or not file.exists():
             return None
@@ -53,9 +61,32 @@ def stamps(paths: Iterable[PathLike]) -> dict[str, object]:
         if file.suffix.lower() == ".vrt":
             with open_raster(file) as raster:
                 found += map(of, raster.files[1:])
-        return None if None in found else [str(file), stamp(file), found]
+        return None if None in found else [str(file), stamp(file), _sample(file), found]
 
-    return {str(path): of(str(path)) for path in paths}
+    pinned = _PINNED.get() or {}
+    return {path: pinned[path] if path in pinned else of(path) for path in map(str, paths)}
+
+
+@contextmanager
+def pinned_stamps(paths: Iterable[PathLike]) -> Iterator[None]:
+    """In this block, these files keep the stamps that they have now.
+
+    Else one that changed after it was read would lend its new stamp to a result of its old content.
+    """
+    token = _PINNED.set(stamps(paths))
+    try:
+        yield
+    finally:
+        _PINNED.reset(token)
+
+
+def _sample(file: Path) -> list[int]:
+    """Tiles out of one archive may have the same size and time, and be moved over each other."""
+    if not file.is_file() or not os.access(file, os.R_OK):  # Its reader will say what is wrong.
+        return []
+    with file.open("rb") as stream:
+        starts = np.linspace(0, max(file.stat().st_size - _SAMPLE_BYTES, 0), 3).astype(int)
+        return [zlib.crc32(stream.read(_SAMPLE_BYTES)) for _ in map(stream.seek, starts)]
 
 
 @cache
@@ -77,6 +108,8 @@ def _plain(thing: Any) -> object:
         if thing.dtype.hasobject:
             return thing.tolist()
         return thing.shape, thing.dtype.str, zlib.crc32(thing.tobytes())
+    if isinstance(thing, date):
+        return thing.isoformat()
     if is_dataclass(thing):
         return vars(thing)
     raise TypeError(f"A {type(thing).__name__} has no fingerprint.")

@@ -34,7 +34,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 JOB: ContextVar["Job | None"] = ContextVar("job", default=None)
 STEP: ContextVar["Step | None"] = ContextVar("step", default=None)
-UNFINISHED, LOCK = ".unfinished", "lock"
+UNFINISHED, LOCK, KEPT = ".unfinished", "lock", "kept-"
 MAX_SCENES_AT_ONCE = 32
 
 
@@ -47,7 +47,7 @@ def job(folder: Path, kind: str, out: PathLike) -> Iterator["Job"]:
         lock = FileLock(folder / LOCK).acquire(timeout=0)
     except Timeout:
         raise InputError(f"Another geofuse is writing {out}. Wait, or write elsewhere.") from None
-    made = Job(folder / f"kept-{kind}", Path(out), CLUSTER.get())
+    made = Job(folder / f"{KEPT}{kind}", Path(out), CLUSTER.get())
     token = JOB.set(made)
     try:
         with lock:

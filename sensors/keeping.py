@@ -15,6 +15,7 @@ from odc.geo.geobox import GeoBox
 
 from sensors.fingerprint import fingerprint
 from sensors.jobs import STEP, Step, compute
+from sensors.origin import margin_of
 from sensors.sending import Sendable
 from sensors.store import Store
 
@@ -95,11 +96,6 @@ def next_kind(kind: str) -> str:
     calls = step.calls if (step := STEP.get()) else Counter()
     calls[kind] += 1
     return f"{kind}{calls[kind]}"
-
-
-def margin_of(grid: GeoBox) -> int:
-    """How far a scene may be read beyond its grid, to make up whole tiles for a network."""
-    return max(grid.shape) // 32 + 64
 
 
 def _windows(counts: Index, grid: GeoBox, cores: Chunks) -> dict[Index, GeoBox]:

@@ -16,19 +16,24 @@ import psutil
 import pytest
 import rasterio
 import xarray as xr
-from distributed import LocalCluster
+from distributed import Client, LocalCluster, Security
 from geopandas.testing import assert_geodataframe_equal
 
 from fusion.buildings import buildings
-from fusion.checkpoint import Model, read_tensors, write_tensors
+from fusion.checkpoint import read_tensors, write_tensors
+from fusion.mapper import Mapper
 from fusion.predict import predict
+from fusion.project import load_project
 from fusion.results import result_folder
 from fusion.roads import roads, skeleton
-from fusion.run import run
+from fusion.run import cache_ground, run
+from fusion.scenes import scene_files
 from fusion.stack import stack
+from fusion.training import ground, identity
 from fusion.training import train as training
+from fusion.truth import Truth
 from sensors import blending, cube_chunks, scratch, sending, tiling
-from sensors.cluster import cluster
+from sensors.cluster import cluster, worker_share
 from sensors.errors import InputError
 from sensors.gps import traces
 from sensors.labels import burn
@@ -45,6 +50,7 @@ NETWORK = "sensors.blending._weighted_sum"
 def small_tiles():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("fusion.inference.predictor.TILE", killing.TILE)
+        patch.setattr("fusion.inference.predictor.MARGIN", killing.MARGIN)
         yield
 
 
@@ -119,12 +125,39 @@ def workers(expected):
     assert os.environ.get("OMP_NUM_THREADS") == limit
 
 
+@pytest.fixture
+def joining(workers):
+    """The option that joins them, with their key in dask's configuration."""
+    own = workers.security
+    keys = {"ca-file": own.tls_ca_file}
+    keys |= {"client.key": own.tls_client_key, "client.cert": own.tls_client_cert}
+    with dask.config.set({f"distributed.comm.tls.{key}": text for key, text in keys.items()}):
+        yield ["--scheduler", workers.scheduler.address]
+
+
+def assert_only_tls_on_loopback(workers):
+    pids = [os.getpid(), *workers.run(os.getpid).values()]
+    sockets = [c for pid in pids for c in psutil.Process(pid).net_connections()]
+    listening = {f"tls://{c.laddr.ip}:{c.laddr.port}" for c in sockets if c.status == "LISTEN"}
+    known = workers.scheduler_info()["workers"]
+    assert listening == {workers.scheduler.address, *known, *(w["nanny"] for w in known.values())}
+    assert all(address.startswith("tls://127.0.0.1:") for address in listening)
+    assert len(set(pids)) == 3
+
+
 class TestWorkerProcesses:
-    def test_they_listen_on_loopback_only(self, workers):
-        pids = [os.getpid(), *workers.run(os.getpid).values()]
-        sockets = [c for pid in pids for c in psutil.Process(pid).net_connections()]
-        assert {c.laddr.ip for c in sockets if c.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
-        assert len(set(pids)) == 3
+    def test_they_listen_on_loopback_only_and_serve_no_http(self, workers):
+        assert_only_tls_on_loopback(workers)
+
+    def test_a_client_without_their_key_is_refused(self, workers):
+        own, other = workers.security, Security.temporary()
+        other.tls_ca_file = own.tls_ca_file  # It trusts them, so the refusal is theirs.
+        with pytest.raises(OSError):
+            Client(workers.scheduler.address, security=other, timeout=1, set_as_default=False)
+
+    def test_each_has_a_number_of_its_own_for_its_gpu(self, workers):
+        shares = [workers.submit(worker_share, workers=w, pure=False) for w in workers.nthreads()]
+        assert len({number for number, _ in workers.gather(shares)}) == 2
 
     def test_they_predict_what_threads_do(self, workers, model, sources, expected, tmp_path, calls):
         here = calls(blending, "_weighted_sum")
@@ -142,12 +175,14 @@ class TestWorkerProcesses:
         assert_same_probabilities(tmp_path, expected)
         assert listing(tmp_path) == [n for n in listing(expected) if n.startswith("probability")]
         assert not psutil.pid_exists(before[busy])
+        workers.wait_for_workers(2)
+        assert_only_tls_on_loopback(workers)
 
     @pytest.mark.parametrize("form", ["zarr", "netcdf"])
-    def test_they_stack_what_threads_do(self, workers, project, tmp_path, geofuse, form):
+    def test_they_stack_what_threads_do(self, joining, project, tmp_path, geofuse, form):
         path = project(cube={"format": form})
-        joining = ["--scheduler", workers.scheduler.address, "--chunk-size", 200]
-        paths = geofuse("stack", path, "--out", tmp_path / "joined", *joining).split()
+        options = ["--out", tmp_path / "joined", *joining, "--chunk-size", 200]
+        paths = geofuse("stack", path, *options).split()
         assert_same_cubes(paths, on_threads(stack, path, tmp_path / "threads"))
 
     def test_they_find_the_buildings_that_threads_do(self, workers, town, tmp_path):
@@ -160,14 +195,13 @@ class TestWorkerProcesses:
         assert_geodataframe_equal(found, on_threads(buildings, mask, tmp_path / "threads.gpkg"))
         assert listing(tmp_path) == ["mask.tif", "threads.gpkg", "workers.gpkg"]
 
-    def test_bad_input_on_a_worker_is_named(self, workers, tmp_path, geofuse):
+    def test_bad_input_on_a_worker_is_named(self, joining, tmp_path, geofuse):
         pixels = np.random.default_rng(0).integers(0, 255, (512, 512), "u1")
         options = {"tiled": True, "compress": "deflate", "metadata": {"scales": [1 / 254]}}
         path = write_raster(tmp_path / "holed.tif", pixels, utm_grid(512, 512), **options)
         with path.open("r+b") as file:
             file.seek(20_000)
             file.write(bytes(70_000))
-        joining = ["--scheduler", workers.scheduler.address]
         printed = geofuse("roads", path, tmp_path / "out.gpkg", *joining, status=2)
         assert "holed.tif cannot be read" in printed
         assert listing(tmp_path) == ["holed.tif"]
@@ -227,7 +261,7 @@ def killed(tmp_path):
     [
         (NETWORK, 5, 3),
         ("fsspec.implementations.local:LocalFileSystem.mv", 2, 6),
-        ("rasterio.shutil.copy", 1, 1),
+        ("sensors.cog._header", 1, 1),
         ("fusion.mapping:Map.extract", 1, 0),
     ],
 )
@@ -346,26 +380,86 @@ def test_a_changed_file_spares_the_chunks_far_from_it(model, tmp_path, monkeypat
         return predict(model, sources, tmp_path / out, chunk_size=CHUNK, probability_only=True)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(rasterio.shutil, "copy", interrupt)
+        patch.setattr("sensors.cog._header", interrupt)
         strip("out")
     write_raster(tmp_path / "in/7.tif", pixels // 2 + 1, grid, photometric="rgb")
     tiles = calls(blending, "_weighted_sum")
     strip("out")
-    assert len(tiles) == 3
+    assert len(tiles) == 2
     assert_same_probabilities(tmp_path / "out", strip("fresh"))
 
 
-def test_a_run_trains_again_only_if_that_would_differ(project, town, tmp_path, calls):
+def test_a_run_caches_and_trains_again_only_if_that_would_differ(
+    project, tmp_path, calls, monkeypatch
+):
     keys = {"training": {"crops": 4, "crop_size": 64}, "test": None}
     keys["sources"] = {"image": {"sensor": "optical", "path": "train/image"}}
-    trained = calls(training, "optimise")
-    run(project(**keys), tmp_path)
-    first = Model.load(tmp_path / "model.safetensors").card
-    assert run(project(**keys | {"test": {"snap": 9}}), tmp_path, overwrite=True)["snap"] == 9
-    assert len(trained) == 1 and Model.load(tmp_path / "model.safetensors").card == first
-    keys["training"] |= {"seed": 1}
-    run(project(**keys), tmp_path, overwrite=True)
-    assert len(trained) == 2
+    cached, tiles = calls(ground, "prepare_ground"), calls(blending, "_weighted_sum")
+    blocks, real = [], Truth.of
+    monkeypatch.setattr(Truth, "of", lambda p, held: blocks.append(held) or real(p, held))
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Mapper, "map", interrupt)
+        run(project(**keys), tmp_path)
+    scores, first = run(project(**keys), tmp_path), (tmp_path / "model.safetensors").read_bytes()
+    tiles.clear()
+    again = run(project(**keys | {"test": {"snap": 9}}), tmp_path, overwrite=True)
+    assert (again["snap"], again["iou"], len(cached), tiles) == (9, scores["iou"], 1, [])
+    assert (tmp_path / "model.safetensors").read_bytes() == first
+    whole = cache_ground(load_project(project(**keys)), tmp_path / "cache")
+    assert whole.test_blocks and blocks == [whole.test_blocks] * 3
+
+
+def test_a_training_has_one_key_for_all_that_decides_it(project, town, tmp_path, monkeypatch):
+    def key(names=("image", "gps"), **changes):
+        return identity.training_origin(load_project(project(**changes)), names).common
+
+    test = {"sources": {"image": "test/image"}, "labels": "test/roads.tif"}
+    keys = [key(test=test)]
+    assert key(test=test | {"snap": 9, "sources": {"image": "train/image"}}) == keys[0]
+    keys += [key(test=test | {"labels": "train/roads.tif"}), key(["gps"], test=test)]
+    # Stated, the default's own rate overrules a preset's.
+    keys += [key(test=test, training=each) for each in (None, {"learning_rate": 2e-3})]
+    monkeypatch.setattr(identity, "code_version", lambda: "another")
+    assert len({*keys, key(test=test)}) == 6
+
+
+def test_a_result_that_cannot_be_moved_leaves_the_old_ones(tmp_path, monkeypatch):
+    def write(text, **options):
+        with result_folder(tmp_path, ["a", "b"], inputs=(), **options) as work:
+            for name in "ab":
+                (work / name).write_text(text)
+
+    def rename(path, target, real=Path.rename):
+        if path == tmp_path / "a":
+            raise PermissionError("It is open in another program.")
+        return real(path, target)
+
+    write("old", overwrite=False)
+    monkeypatch.setattr(Path, "rename", rename)
+    with pytest.raises(PermissionError):
+        write("new", overwrite=True)
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old", "old"]
+
+
+def test_a_scene_edited_during_an_interruption_is_made_again(tmp_path):
+    def make(is_interrupted=False):
+        with (
+            result_folder(tmp_path, ["scenes"], inputs=(), overwrite=True) as work,
+            scene_files(work / "scenes", is_watched=True) as files,
+        ):
+            if not files.fetch("a", "key"):
+                files.folder.mkdir()
+                (files.folder / "a").write_text("made")
+            files.keep("a", "key")
+            if is_interrupted:
+                raise KeyboardInterrupt
+
+    make()
+    with pytest.raises(KeyboardInterrupt):
+        make(is_interrupted=True)
+    (tmp_path / "scenes/a").write_text("edited")
+    make()
+    assert (tmp_path / "scenes/a").read_text() == "made"
 
 
 def test_two_commands_do_not_share_a_folder(tmp_path):
