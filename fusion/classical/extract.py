@@ -77,7 +77,7 @@ def graph_settings(resolution: float, detection: Detection = DEFAULTS) -> RoadSe
     """How an extractor's layer becomes a graph, for backscatter in pixels of this size."""
     widest = detection.widths_at(resolution)[-1]
     return RoadSettings(
-        threshold=0.5, bridge=2 * widest, spur=0.7 * widest, speck=4 * widest, hole=widest
+        threshold=0.5, bridge=2 * widest, spur=0.7 * widest, stub=0, speck=4 * widest, hole=widest
     )
 
 

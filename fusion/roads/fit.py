@@ -21,9 +21,10 @@ from sensors.layer import as_layer, grid_of
 THRESHOLDS = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.65)
 BRIDGES = (0, 10, 20, 35, 55, 80)
 """In metres; like the defaults, they grow with coarse pixels."""
-PREFERRED = (THRESHOLDS.index(DEFAULTS.threshold), BRIDGES.index(20))
-LEAST_GAIN = 0.002
-"""What a step away from the defaults must add to the smoothed APLS."""
+USUAL = (THRESHOLDS.index(0.5), BRIDGES.index(35))
+"""What suits most networks. On a few small blocks, chance alone favours something else."""
+LEAST_GAIN = 0.01
+"""What each step away from that must add to the smoothed APLS."""
 GUTTER = 16
 
 
@@ -58,7 +59,7 @@ def fit_road_settings(
 
     # One junction more or less moves a small sample's score, so a broad rise beats a lone peak.
     smoothed = gaussian_filter(np.array(scores), 0.8, mode="nearest")
-    steps = np.abs(np.moveaxis(np.indices(smoothed.shape), 0, -1) - PREFERRED).sum(axis=-1)
+    steps = np.abs(np.moveaxis(np.indices(smoothed.shape), 0, -1) - USUAL).sum(axis=-1)
     row, column = np.unravel_index(np.argmax(smoothed - LEAST_GAIN * steps), smoothed.shape)
     return RoadSettings(threshold=THRESHOLDS[row], bridge=round(float(bridges[column]), 1))
 

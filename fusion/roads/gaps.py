@@ -55,7 +55,7 @@ def find_ways(
         np.empty(settings.look_back + 1, np.int64),
         np.full(window, np.inf),
         np.zeros(window, np.int8),
-        np.empty((2, math.prod(window), 2), np.int64),
+        np.empty((3, math.prod(window), 2), np.int64),
     )
     sizes, costs, exits = facts.reshape(-1, 3).T
     return Ways(paths, probability.ravel()[paths], sizes.astype(int), costs, exits.astype(int))
@@ -99,10 +99,17 @@ def _find_ways(
         if len(path) == 0:
             continue
         path = _straighten(path, near, threshold, scratch[1])
+        cost = _gap_cost(path, near, heading, threshold)
+        if side != TO_ROAD:
+            # The cheapest way out bends towards the nearest edge, which the road does not.
+            room = scratch[2, : min(3 * len(path), centre)]
+            ray, ray_side = _ray(near, skeleton[rows, columns], heading, room)
+            if len(ray) and _gap_cost(ray, near, heading, threshold) <= 1.5 * cost:
+                path, side = ray, ray_side
         for step in range(len(path)):
             paths.append(end + (path[step, 0] - centre) * width + path[step, 1] - centre)
         is_confirmed = side == TO_ROAD and onward(on, paths[-1], -1, around)[0] == 1
-        cost = _gap_cost(path, near, heading, threshold) * (1 if is_confirmed else ONE_SIDED_COST)
+        cost *= 1 if is_confirmed else ONE_SIDED_COST
         facts.extend((1.0 * len(path), cost, 1.0 * side))
     return np.array(paths), np.array(facts)
 
@@ -194,6 +201,28 @@ def _straighten(
     for step in range(len(path)):
         along_path += _ground_cost(probability[path[step, 0], path[step, 1]], threshold) / len(path)
     return line if along_line <= 1.05 * along_path else path
+
+
+@subroutine
+def _ray(
+    probability: np.ndarray, skeleton: np.ndarray, heading: complex, room: np.ndarray
+) -> tuple[np.ndarray, int]:
+    """Straight on from the centre to the edge of the data, if no road is in the way."""
+    centre, longer = len(probability) // 2, max(abs(heading.real), abs(heading.imag))
+    row = column = centre
+    for step in range(1, len(room) + 1):
+        room[step - 1, 0], room[step - 1, 1] = row, column
+        y = centre + round(step * heading.real / longer)
+        x = centre + round(step * heading.imag / longer)
+        if np.isnan(probability[y, column]):
+            return room[:step], 4 if y > row else 0
+        if np.isnan(probability[row, x]):
+            return room[:step], 2 if x > column else 6
+        is_crossed = y != row and x != column and skeleton[y, column] and skeleton[row, x]
+        if np.isnan(probability[y, x]) or skeleton[y, x] or is_crossed:
+            break
+        row, column = y, x
+    return room[:0], TO_ROAD
 
 
 @subroutine

@@ -22,6 +22,7 @@ class PixelSettings:
     bridge: float
     max_gap: int
     spur: float
+    stub: float
     speck: float
     hole: int
     look_back: int
@@ -45,6 +46,8 @@ class RoadSettings(Options):
     """The furthest that a dead end is carried on, whatever the evidence."""
     spur: Metres | None = None
     """Dead ends that stick out of a road by less than this are cut."""
+    stub: Metres | None = None
+    """Doubtful dead ends are cut unless their evidence adds up to this much certain road."""
     speck: Metres | None = None
     """Isolated pieces shorter than this are dropped."""
     hole: Metres | None = None
@@ -67,6 +70,7 @@ class RoadSettings(Options):
             bridge=bridge,
             max_gap=min(round(max_gap), 400),
             spur=pixels(self.spur, 6),
+            stub=pixels(self.stub, 25),
             speck=pixels(self.speck, 20),
             hole=min(round(pixels(self.hole, 8)), 100),
             look_back=min(round(pixels(None, 20)), 100),

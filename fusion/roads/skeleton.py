@@ -29,6 +29,7 @@ class Skeleton:
     pixels: np.ndarray
     """Packed and sorted: see `Sketch`."""
     ways: Ways
+    threshold: float
 
     @classmethod
     def of(cls, layer: xr.DataArray, settings: PixelSettings) -> "Skeleton":
@@ -38,7 +39,7 @@ class Skeleton:
             parts = tiling.collect(trace, layer, halo=settings.halo, keep=keep)
         pixels, *ways = map(np.concatenate, zip(*parts, strict=True))
         pixels.sort()
-        return cls(grid.width + 1, pixels, Ways(*ways))
+        return cls(grid.width + 1, pixels, Ways(*ways), settings.threshold)
 
     def bridged(self, budget: float) -> Sketch:
         """The centre lines with the ways that cost no more than `budget`."""
@@ -62,7 +63,8 @@ class Skeleton:
 
         leaves = np.flatnonzero(taken & (ways.exits != TO_ROAD))
         leaves = leaves[np.argsort(tips[leaves, 0])]
-        sketch = Sketch.of(pixels, self.stride, exits := find(pixels, tips[leaves, 1]))
+        exits = find(pixels, tips[leaves, 1])
+        sketch = Sketch.of(pixels, self.stride, exits, self.threshold)
         sketch.xy[sketch.node_at(exits)] += STEPS[ways.exits[leaves], ::-1] / 2
         sketch.is_exit[sketch.node_at(exits)] = True
         return sketch
@@ -70,7 +72,7 @@ class Skeleton:
     def _are_shortcuts(self, bridges: np.ndarray, limits: np.ndarray) -> np.ndarray:
         """Whether each bridge in turn joins pixels more than its limit of steps apart."""
         ends = find(self.pixels, bridges.ravel())
-        sketch = Sketch.of(self.pixels, self.stride, ends)
+        sketch = Sketch.of(self.pixels, self.stride, ends, self.threshold)
         tips = np.append(sketch.node_at(ends), sketch.links)
         steps = np.append(limits.max() + np.ones_like(limits), sketch.strands["steps"])
         _build_bridges(

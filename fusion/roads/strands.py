@@ -15,9 +15,12 @@ from sensors.compiled import kernel
 
 NUMBER, _WIDTH = 25, 17
 """Where a pixel's number and its width begin, in bits."""
-STRAND = np.dtype([("first", "i8", 2), ("second", "i8", 2), ("steps", "i8"), ("inner", "f8")])
-"""The positions of the first two pixels from either end, and the length between the second."""
-_CERTAIN = 2**16
+STRAND = np.dtype(
+    [("first", "i8", 2), ("second", "i8", 2), ("steps", "i8"), ("inner", "f8"), ("doubt", "f8")]
+)
+"""The positions of the first two pixels from either end, the length between the second, and the
+sum of the inner pixels' doubt: 1 up to the threshold, falling to 0 at twice that or at 1."""
+_CERTAIN, _PROBABILITY = 2**16, 2**_WIDTH - 1
 _PLAIN, _NODE, _WALKED = 0, 1, 2
 _KINDS = np.array([_PLAIN if sides.bit_count() == 2 else _NODE for sides in range(256)], np.uint8)
 _BEFORE = 0b11000011
@@ -54,12 +57,14 @@ class Sketch:
     """The XOR of the positions of each pixel's neighbours: within a strand, one gives the other."""
 
     @classmethod
-    def of(cls, pixels: np.ndarray, stride: int, pinned: np.ndarray) -> "Sketch":
+    def of(cls, pixels: np.ndarray, stride: int, pinned: np.ndarray, threshold: float) -> "Sketch":
         """Nodes are the ends, the junctions, and the pixels at the positions `pinned`."""
         sides, partners = np.zeros(len(pixels), np.uint8), np.zeros(len(pixels), np.uint32)
         _link(pixels, stride, sides, partners)
         kinds = _KINDS[sides]
         kinds[pinned] = _NODE
+        sure = min(2.0 * threshold, 1.0) * _CERTAIN
+        span = max(sure - threshold * _CERTAIN, 1.0)
 
         def walk_from(nodes: np.ndarray) -> np.ndarray:
             kinds[nodes] = _NODE
@@ -69,7 +74,7 @@ class Sketch:
             strands["second"][:, 0] = find(
                 pixels, (pixels[nodes[node]] >> NUMBER) + ring(stride)[side]
             )
-            _walk(pixels, stride, partners, kinds, strands)
+            _walk(pixels, stride, partners, kinds, sure, span, strands)
             return strands[strands["steps"] > 0]
 
         strands = walk_from(np.flatnonzero(kinds == _NODE))
@@ -98,6 +103,10 @@ class Sketch:
         long = np.abs(beside - ends).sum(axis=1) + self.strands["inner"]
         lengths = np.where(self.strands["steps"] > 1, long, np.abs(ends[:, 1] - ends[:, 0]))
         return np.bincount(chains.of_link, lengths, len(chains))
+
+    def doubts(self, chains: Chains) -> np.ndarray:
+        """The mean along each chain, from 0 to 1."""
+        return np.bincount(chains.of_link, self.strands["doubt"], len(chains)) / self.sizes(chains)
 
     def sizes(self, chains: Chains) -> np.ndarray:
         """How many pixels each chain has."""
@@ -147,7 +156,13 @@ def _link(pixels: np.ndarray, stride: int, sides: np.ndarray, partners: np.ndarr
 
 @kernel
 def _walk(
-    pixels: np.ndarray, stride: int, partners: np.ndarray, kinds: np.ndarray, strands: np.ndarray
+    pixels: np.ndarray,
+    stride: int,
+    partners: np.ndarray,
+    kinds: np.ndarray,
+    sure: float,
+    span: float,
+    strands: np.ndarray,
 ) -> None:
     """Complete each strand from its start, unless it was walked from its other end."""
     for strand in strands:
@@ -156,6 +171,7 @@ def _walk(
             continue
         steps, inner = 1, 0.0
         while kinds[at] != _NODE:
+            strand.doubt += min(max((sure - (pixels[at] & _PROBABILITY)) / span, 0.0), 1.0)
             if steps > 1:
                 step = abs((pixels[at] >> NUMBER) - (pixels[before] >> NUMBER))
                 inner += 1.0 if step in (1, stride) else math.sqrt(2)
@@ -182,7 +198,7 @@ def _unroll(
         for step in range(strand.steps + is_last[number]):
             row, column = divmod(pixels[at] >> NUMBER, stride)
             xy[size] = complex(column + 0.5, row + 0.5)
-            probability[size] = (pixels[at] & (2 * _CERTAIN - 1)) / _CERTAIN
+            probability[size] = (pixels[at] & _PROBABILITY) / _CERTAIN
             size += 1
             before, at = at, partners[at] ^ before if step else strand.second[tip % 2]
         xy[start] = ends[number, 0]

@@ -16,6 +16,8 @@ from sensors.groups import linked_groups
 
 MERGE_RADII = 1.2
 """Junctions that are closer than this many half widths of the road are one junction."""
+DOUBTFUL = 0.2
+"""A dead end with less doubt than this is kept like one of a mask."""
 SMOOTHING = 3
 """Each vertex is the mean of so many pixels to either side."""
 TOLERANCE = 0.35
@@ -58,12 +60,15 @@ def _cut_spurs(sketch: Sketch, settings: PixelSettings) -> Chains:
         ends, lengths = chains.ends, sketch.lengths(chains)
         degree = chains.degree[ends]
         root = np.where(degree[:, 0] > degree[:, 1], *ends.T)
-        is_cut = (degree.min(axis=1) == 1) & (degree.max(axis=1) > 2)
-        is_cut &= (lengths < settings.spur + sketch.radius[root]) & ~sketch.is_exit[ends].any(1)
+        doubts = sketch.doubts(chains)
+        certain = lengths * (1 - doubts)
+        is_short = (lengths < settings.spur + sketch.radius[root]) & (degree.max(axis=1) > 2)
+        is_faint = (certain < settings.stub) & (doubts > DOUBTFUL)
+        is_cut = (degree.min(axis=1) == 1) & (is_short & ~sketch.is_exit[ends].any(1) | is_faint)
 
-        # Where a road ends in a fork, the longest prong stays, so that the road does not shrink.
-        spurs = np.flatnonzero(is_cut)
-        spurs = spurs[np.argsort(-lengths[spurs], kind="stable")]
+        # Where a road ends in a fork, the surest prong stays, so that the road does not shrink.
+        spurs = np.flatnonzero(is_cut & (degree.max(axis=1) > 2))
+        spurs = spurs[np.argsort(-certain[spurs], kind="stable")]
         roots, longest, counts = np.unique(root[spurs], return_index=True, return_counts=True)
         is_cut[spurs[longest[chains.degree[roots] - counts < 2]]] = False
 

@@ -64,6 +64,28 @@ def test_spurs_specks_and_holes_go_but_short_roads_off_the_edge_stay():
     assert len(edges) == 3
 
 
+@pytest.mark.parametrize(
+    ("length", "probability", "count"), [(18, 1, 3), (18, 0.6, 1), (40, 0.6, 1), (40, 0.9, 3)]
+)
+def test_a_doubtful_dead_end_must_be_longer_than_a_certain_one(length, probability, count):
+    side = probability * paint([(100, 50), (100, 50 + length)])
+    pixels = np.maximum(paint([(0, 50), (200, 50)]), side)
+    assert len(extract(pixels, threshold=0.5)) == count
+    assert len(extract(pixels, threshold=0.5, stub=0)) == 3
+
+
+def test_a_speck_beside_a_road_is_not_bridged_into_a_side_road():
+    assert len(extract(paint([(0, 50), (200, 50)], [(100, 64), (100, 70)], width=5))) == 1
+
+
+@pytest.mark.parametrize("rise", [60, 110, 150])
+def test_a_slanting_road_leaves_the_data_straight_on(rise):
+    line = [(-200, 100 - 1.5 * rise), (400, 100 + 1.5 * rise)]
+    ends = nodes(extract(paint(line)), 1)
+    assert len(ends) == 2
+    assert shapely.distance(shapely.points(ends), shapely.LineString(line)).max() < 1.5
+
+
 @pytest.mark.parametrize("width", [63, 64, 65, 200])
 def test_thinning_keeps_pieces_and_holes_across_its_words(width):
     field = gaussian_filter(np.random.default_rng(width).normal(size=(88, width - 2)), 2)
@@ -173,10 +195,11 @@ def test_fitting_bridges_as_far_as_the_gaps_need():
     assert len(extract_roads([layer(broken)], settings)) == len(trace_mask([layer(truth)])) == 24
 
 
-def test_fitting_stays_at_the_defaults_without_a_reason_to_move():
+def test_fitting_stays_at_the_usual_without_a_reason_to_move():
     nothing = layer(np.zeros(GRID.shape))
     assert fit_road_settings([nothing], [nothing]) == fit_road_settings([], []) == RoadSettings()
-    assert fit_road_settings([layer(streets())], [layer(streets())]) == RoadSettings(bridge=20)
+    perfect = [layer(streets())]
+    assert fit_road_settings(perfect, perfect) == RoadSettings(threshold=0.5, bridge=35)
 
 
 def test_real_masks_trace_to_their_reference_lines(data):
