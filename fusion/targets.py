@@ -48,6 +48,8 @@ class Target(ABC):
     """What a network may be taught besides."""
     outlines_seen: ClassVar[bool] = False
     """Whether a result says which ground its sources saw, for `diff`."""
+    has_any_size: ClassVar[bool] = False
+    """Whether an enlarged example is a true one too. Roads are labelled at set widths."""
 
     @abstractmethod
     def training_layer(self, labels: Labels, grid: GeoBox) -> xr.DataArray:
@@ -119,6 +121,7 @@ class Roads(Target):
 class Buildings(Target):
     name = "buildings"
     heads = HEADS
+    has_any_size = True
 
     def training_layer(self, labels: Labels, grid: GeoBox) -> xr.DataArray:
         return heads_layer(labels, grid)

@@ -17,7 +17,7 @@ from fusion.device import Device
 from fusion.inference.rewriting import for_inference, remember_constants
 from fusion.inference.runner import ONE_AT_A_TIME, Runner, Shape, Tile
 from fusion.models.base import Sources
-from fusion.training.augment import mirror, mirror_source
+from fusion.training.symmetries import mirror, mirror_source
 from sensors.blending import Tiles, blend_tiles
 from sensors.cluster import worker_share
 from sensors.grid import Scene

@@ -29,7 +29,7 @@ class Architecture(Options):
     """Any convolutional timm model, for imagery. `null` gives every source a thin encoder."""
     pretrained: bool = True
     width: int = Field(32, ge=4, le=256, multiple_of=4)
-    """The decoder's channels at its finest scale."""
+    """The decoder has 2, 3 and 4 times so many channels at strides 4, 8 and 16."""
     fusion: FusionName = "gated"
     context: ContextName = "dilated"
     """What widens the view at the coarsest scale."""

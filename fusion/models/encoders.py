@@ -6,12 +6,13 @@ from typing import Any
 
 import timm
 from timm.models import FeatureListNet
-from torch import Tensor, nn
+from torch import Tensor, cat, nn
+from torch.nn.functional import pixel_unshuffle
 
 from fusion.models.blocks import conv_norm_relu
 from sensors.errors import InputError
 
-STRIDES = (2, 4, 8, 16)
+STRIDES = (4, 8, 16)
 DEEP_STRIDES = (4, 8, 16, 32)
 
 
@@ -104,20 +105,26 @@ class ThinEncoder(nn.Module):
 
     def __init__(self, bands: int, stride: int, width: int) -> None:
         super().__init__()
-        widths = dict(zip(STRIDES, (width // 2, width, width * 3 // 2, width * 2), strict=True))
-        self.channels = {scale: widths[scale] for scale in STRIDES if scale >= stride}
+        widths = {2: width // 2, 4: width, 8: width * 3 // 2, 16: width * 2}
+        self.scales = [scale for scale in widths if scale >= stride]
         self.stages = nn.ModuleList()
-        for scale, channels in self.channels.items():
+        for scale in self.scales:
+            channels = widths[scale]
             # An even kernel keeps the halved pixels centred on the four that they replace.
             entry = conv_norm_relu(
                 bands, channels, 4 if scale > stride else 3, stride=scale // stride
             )
-            depth = [conv_norm_relu(channels, channels)] if scale > STRIDES[0] else []
+            depth = [conv_norm_relu(channels, channels)] if scale > 2 else []
             self.stages.append(nn.Sequential(entry, *depth))
             bands, stride = channels, scale
+        self.channels = {scale: widths[scale] for scale in self.scales}
+        if 2 in self.channels:
+            self.channels[4] += 4 * self.channels.pop(2)
 
     def forward(self, pixels: Tensor) -> dict[int, Tensor]:
         features = {}
-        for scale, stage in zip(self.channels, self.stages, strict=True):
+        for scale, stage in zip(self.scales, self.stages, strict=True):
             pixels = features[scale] = stage(pixels)
+        if 2 in features:  # The finest detail goes on as channels.
+            features[4] = cat([features[4], pixel_unshuffle(features.pop(2), 2)], dim=1)
         return features

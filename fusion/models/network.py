@@ -26,7 +26,7 @@ class FusionNetwork(Network):
         encoders = _encoders(inputs, architecture)
         self.encoders = nn.ModuleList(encoders.values())
         self.scales = sorted({s for encoder in encoders.values() for s in encoder.channels})[::-1]
-        widths = [architecture.width * (STRIDES.index(scale) + 1) for scale in self.scales]
+        widths = [architecture.width * (STRIDES.index(scale) + 2) for scale in self.scales]
         self.fusions = nn.ModuleList(
             fusion_module(
                 architecture.fusion,

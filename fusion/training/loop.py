@@ -1,16 +1,19 @@
 """The training loop, which takes up an interrupted run exactly where it was saved."""
 
 import time
-from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 import torch
+from torch import Tensor
+from torch.optim import Optimizer
 
 from fusion.checkpoint import read_tensors, under, write_tensors
 from fusion.training.batch import Batch, prefetched
 from fusion.training.gradients import Gradients
 from fusion.training.learner import Learner
+from fusion.training.optimisers import optimisers_of
 from fusion.training.ranks import RANKS, Ranks
 from sensors.progress import progress, say
 
@@ -23,8 +26,8 @@ def optimise(learner: Learner, state_path: Path) -> list[float]:
     size = ranks.share(settings.batch_size)
     ranks.announce((learner, state_path))
     learner.to(learner.device.place, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
-    optimiser = _optimiser(learner)
-    earlier = _restore(learner, optimiser, state_path) if state_path.exists() else []
+    optimisers = optimisers_of(learner)
+    earlier = _restore(learner, optimisers, state_path) if state_path.exists() else []
     is_first, left = ranks.number == 0, range(len(earlier), steps)
     if earlier and is_first:
         say(f"Resuming at step {len(earlier)} of {steps}.")
@@ -47,12 +50,13 @@ def optimise(learner: Learner, state_path: Path) -> list[float]:
         torch.manual_seed(seeds.pop(step))
         losses[step] = gradients.find(batch, done)
         pace = _trapezoid(done) if settings.schedule == "trapezoid" else 1
-        for group in optimiser.param_groups:
-            group["lr"] = group["peak"] * pace
-        optimiser.step()
+        for optimiser in optimisers:
+            for group in optimiser.param_groups:
+                group["lr"] = group["peak"] * pace
+            optimiser.step()
         learner.end_step(done)
         if is_first and ((now := time.monotonic()) > save_at or step == steps - 1):
-            _save(learner, optimiser, losses[: step + 1].tolist(), state_path)
+            _save(learner, optimisers, losses[: step + 1].tolist(), state_path)
             # A large network saves less often, so that saving stays a small share of the time.
             save_at = now + SAVE_EVERY_SECONDS * max(time.monotonic() - now, 1)
     learner.eval()
@@ -64,32 +68,31 @@ def _trapezoid(done: float) -> float:
     return min(done / 0.05, 1.0, (1 - done) / 0.7)
 
 
-def _optimiser(learner: Learner) -> torch.optim.Optimizer:
-    by_rate = defaultdict(list)
-    for weight in learner.parameters():
-        by_rate[learner.settings.learning_rate * learner.rates.get(weight, 1)].append(weight)
-    groups = [{"params": weights, "peak": rate} for rate, weights in by_rate.items()]
-    if learner.settings.optimiser == "adam":
-        return torch.optim.Adam(groups, fused=True)
-    return torch.optim.AdamW(groups, betas=(0.9, 0.99), weight_decay=0.05, fused=True)
+def _moments(
+    learner: Learner, optimisers: list[Optimizer]
+) -> Iterator[tuple[str, Tensor, dict[str, Tensor]]]:
+    """Each weight's prefix in the saved state, the weight, and its optimiser's state of it."""
+    names = {weight: name for name, weight in learner.named_parameters()}
+    for optimiser in optimisers:
+        for group in optimiser.param_groups:
+            for weight in group["params"]:
+                yield f"moments.{names[weight]}/", weight, optimiser.state[weight]
 
 
-def _save(
-    learner: Learner, optimiser: torch.optim.Optimizer, losses: list[float], path: Path
-) -> None:
+def _save(learner: Learner, optimisers: list[Optimizer], losses: list[float], path: Path) -> None:
     tensors = {f"learner.{key}": value for key, value in learner.state_dict().items()}
-    for name, weight in learner.named_parameters():
-        tensors |= {f"moments.{name}/{k}": v for k, v in optimiser.state[weight].items()}
+    for prefix, _, state in _moments(learner, optimisers):
+        tensors |= {prefix + key: value for key, value in state.items()}
     write_tensors(path, tensors, {"losses": losses})
 
 
-def _restore(learner: Learner, optimiser: torch.optim.Optimizer, path: Path) -> list[float]:
+def _restore(learner: Learner, optimisers: list[Optimizer], path: Path) -> list[float]:
     tensors, facts = read_tensors(path)
     learner.load_state_dict(under("learner.", tensors))
-    for name, weight in learner.named_parameters():
+    for prefix, weight, state in _moments(learner, optimisers):
         # The fused optimiser needs its moments laid out in memory just like the weight.
-        optimiser.state[weight] = {
+        state |= {
             key: torch.empty_like(weight).copy_(saved) if saved.ndim else saved.to(weight.device)
-            for key, saved in under(f"moments.{name}/", tensors).items()
+            for key, saved in under(prefix, tensors).items()
         }
     return facts["losses"]

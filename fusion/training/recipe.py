@@ -47,8 +47,9 @@ class Recipe:
             settings.model_copy(update={"heads": heads}), target.heads, extra_bands, products
         )
 
-    def for_inputs(self, inputs: Mapping[str, Input]) -> "Recipe":
-        chances = self.settings.augment.for_sensors([each.sensor for each in inputs.values()])
+    def for_inputs(self, inputs: Mapping[str, Input], target: Target) -> "Recipe":
+        sensors = [each.sensor for each in inputs.values()]
+        chances = self.settings.augment.settled(sensors, any_size=target.has_any_size)
         return replace(self, settings=self.settings.model_copy(update={"augment": chances}))
 
     @property

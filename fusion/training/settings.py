@@ -30,12 +30,15 @@ Chance = Annotated[float, Field(ge=0, le=1)]
 
 HEAD_WEIGHT = 0.5
 USUAL_CHANCES = {
-    "drop": 0.15,
+    "colour": 0.5,
+    "drop": 0.3,
     "gps": 0.5,
     "look": 0.5,
     "quadrant": 0.5,
     "regions": 0.3,
     "speckle": 0.5,
+    "turn": 0.5,
+    "zoom": 0.5,
 }
 USUAL_REGIMES = {
     "mean-teacher": 3.0,
@@ -67,6 +70,12 @@ class Augment(Options):
 
     drop: Chance = USUAL_CHANCES["drop"]
     """That a crop loses one of its sources, so that the network can do without any."""
+    turn: Chance = USUAL_CHANCES["turn"]
+    """That a crop is turned by any angle."""
+    zoom: Chance | None = None
+    """That a crop is enlarged, up to twice."""
+    colour: Chance = USUAL_CHANCES["colour"]
+    """That an image of three bands gets another hue and saturation."""
     gps: Chance = 0.0
     """Of each of Sun et al.'s four changes to the fixes."""
     quadrant: Chance = 0.0
@@ -78,11 +87,12 @@ class Augment(Options):
     speckle: Chance | None = None
     """That a SAR source gets another gain and more speckle."""
 
-    def for_sensors(self, sensors: Collection[str]) -> "Augment":
-        """The open chances settled: the usual ones where SAR is the only imagery, else 0."""
+    def settled(self, sensors: Collection[str], *, any_size: bool = False) -> "Augment":
+        """With each open chance the usual one where it suits the sensors and the target, else 0."""
         radar_leads = "sar" in sensors and "optical" not in sensors
+        suits = {"look": radar_leads, "speckle": radar_leads, "zoom": any_size}
         left_open = [name for name, chance in self if chance is None]
-        return self.model_copy(update={n: USUAL_CHANCES[n] * radar_leads for n in left_open})
+        return self.model_copy(update={n: USUAL_CHANCES[n] * suits[n] for n in left_open})
 
     @field_validator("*", mode="before")
     @classmethod
@@ -127,7 +137,7 @@ class Training(Options):
     seed: int = Field(0, ge=0)
     batch_size: int = Field(8, ge=2)
     crop_size: int = Field(192, ge=64, multiple_of=32)
-    optimiser: Literal["adamw", "adam"] = "adamw"
+    optimiser: Literal["muon", "adamw", "adam"] = "muon"
     learning_rate: float = Field(2e-3, gt=0)
     pretrained_rate: Weight = 0.3
     """The learning rate of pretrained weights, as a share of that of fresh ones."""

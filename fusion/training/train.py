@@ -68,7 +68,7 @@ def fit_model(
     if start := Start.of(project.training):
         project = project.varied(start.architecture(project.model), project.training)
         ground = replace(ground, inputs=start.in_order(ground.inputs))
-    recipe = Recipe.of(project, target).for_inputs(ground.inputs)
+    recipe = Recipe.of(project, target).for_inputs(ground.inputs, target)
     settings = recipe.settings
     with timings.step("Train"):
         scenes = ground.scenes_with([*recipe.extra_bands])

@@ -7,6 +7,7 @@ from fusion.training.augment import augment
 from fusion.training.cache import LABELS
 from fusion.training.fixes import disturb_fixes
 from fusion.training.settings import Augment
+from fusion.training.symmetries import mirror, turn, turn_source
 
 SIZE = 64
 GPS = Input(
@@ -103,7 +104,7 @@ def gaps(inputs=INPUTS, **chances):
     for _ in range(100):
         crop = {name: torch.ones(1, *[SIZE // s.stride] * 2) for name, s in inputs.items()}
         crop[LABELS] = torch.ones(1, SIZE, SIZE)
-        crop = augment(crop, inputs, ["road"], Augment(**{"drop": 0} | chances), rng)
+        crop = augment(crop, inputs, ["road"], Augment(**{"drop": 0, "turn": 0} | chances), rng)
         assert crop[LABELS].isfinite().all()
         found.append([crop[n][0, :: 4 // s.stride, :: 4 // s.stride] for n, s in inputs.items()])
     return np.isnan(found)
@@ -131,6 +132,39 @@ def test_some_source_always_sees_the_ground():
     assert not gaps({"fine": SAR}, **chances).any()
 
 
-def test_the_default_draws_are_pinned():
-    dropped = gaps(drop=True).all(axis=(2, 3))
-    assert np.argwhere(dropped)[:4].tolist() == [[0, 0], [7, 0], [18, 1], [20, 1]]
+def test_the_leading_source_is_dropped_least():
+    assert gaps(drop=1).all(axis=(2, 3)).mean(axis=0) == pytest.approx([0.2, 0.8], abs=0.1)
+
+
+@pytest.mark.parametrize("head", ["heading", "orientation"])
+def test_a_quarter_turn_is_two_mirrors(head):
+    bands, pixels = ["road", f"{head}_cos2", f"{head}_sin2"], torch.rand(3, 8, 8)
+    mirrored = mirror(pixels, bands, left_right=True, up_down=False, diagonal=True)
+    torch.testing.assert_close(turn(pixels, bands, np.pi / 2, 1), mirrored)
+
+
+def test_headings_turn_with_their_road():
+    eastward = torch.zeros(3, SIZE, SIZE)
+    eastward[:2, 30:34] = 1
+    turned = turn(eastward, ["road", "heading_cos2", "heading_sin2"], np.pi / 4, 1)
+    assert turned[:, 16, 47].tolist() == pytest.approx([1, 0, 1], abs=1e-5)  # To the north-east.
+    assert turned[0, 16, 16] == 0 and turned[:, 0, 0].isnan().all()
+
+
+def test_an_enlarged_building_is_taller_too():
+    height = GPS.model_copy(
+        update={"sensor": "elevation", "bands": ["height"], "mean": [2], "spread": [4]}
+    )
+    metres = torch.zeros(1, SIZE, SIZE)
+    metres[:, 24:40, 24:40] = 5
+    enlarged = turn_source((metres - 2) / 4, height, 0, 2) * 4 + 2
+    assert (enlarged.min(), enlarged.max()) == pytest.approx((0, 10))
+    assert (enlarged > 5).sum() == 32**2
+
+
+def test_a_turned_radar_keeps_its_displacement():
+    radar = GPS.model_copy(update={"sensor": "sar", "bands": ["VH"], "displacement": (2, 3)})
+    labels = torch.zeros(1, SIZE, SIZE)
+    labels[:, 20:26, 30:44] = 1
+    turned = turn_source(labels.roll((2, 3), (1, 2)), radar, np.pi / 2, 1).nan_to_num()
+    torch.testing.assert_close(turned, turn(labels, ["road"], np.pi / 2, 1).roll((2, 3), (1, 2)))

@@ -21,7 +21,7 @@ from fusion.project import load_project
 from fusion.report.panels import draw_reliance
 from fusion.run import run
 from fusion.training import loop
-from fusion.training.augment import mirror
+from fusion.training.symmetries import mirror
 from sensors.errors import InputError
 from sensors.raster import read_raster
 from tests.rasters import utm_grid

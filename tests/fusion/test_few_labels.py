@@ -55,7 +55,7 @@ def stripe(rng):
 def learner(regime):
     """For 6 steps of 3 crops, of which the first has labelled ones only."""
     torch.manual_seed(0)
-    chosen = settings(regime=regime, crops=1, crop_size=64, batch_size=3)
+    chosen = settings(regime=regime, crops=1, crop_size=64, batch_size=3, augment={"turn": 0})
     rest = (stripe, Objective({"bce": 1}, {}, share=0.5), chosen, Device.choose("cpu"))
     plain, peer = (Learner(build_network(INPUTS, ["road"], TINY), *rest) for _ in range(2))
     peer = peer if chosen.regime.cross_pseudo else None

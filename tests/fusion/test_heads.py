@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import torch
 
-from fusion.training.augment import mirror
 from fusion.training.heads import BANDS, road_heads
+from fusion.training.symmetries import mirror
 from sensors import tiling
 from sensors.layer import as_layer
 from tests.rasters import utm_grid

@@ -5,8 +5,8 @@ from fusion.inference.rewriting import for_inference
 from fusion.inputs import Input
 from fusion.models.architecture import Architecture
 from fusion.models.network import FusionNetwork
-from fusion.training.augment import mirror
 from fusion.training.losses import bce
+from fusion.training.symmetries import mirror
 
 SENSORS = [
     ("optical", 3, 1),

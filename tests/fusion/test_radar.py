@@ -8,10 +8,11 @@ from scipy.ndimage import distance_transform_edt, gaussian_filter, shift
 
 from fusion.inputs import Input
 from fusion.training import radar
-from fusion.training.augment import augment, mirror, mirror_source
+from fusion.training.augment import augment
 from fusion.training.cache import LABELS
 from fusion.training.losses import tolerance
 from fusion.training.settings import Augment
+from fusion.training.symmetries import mirror, mirror_source
 from sensors.sar.scales import from_power
 
 SAR = Input(
@@ -77,8 +78,8 @@ def test_keeping_the_look_direction_leaves_west_in_the_west():
 
 
 def test_radar_augmentation_is_the_default_only_without_optical_imagery():
-    assert Augment().for_sensors(["sar", "gps"]) == Augment(look=0.5, speckle=0.5)
-    assert Augment(look=1).for_sensors(["sar", "optical"]) == Augment(look=1, speckle=0)
+    assert Augment().settled(["sar", "gps"]) == Augment(look=0.5, speckle=0.5, zoom=0)
+    assert Augment(look=1, zoom=1).settled(["sar", "optical"]) == Augment(look=1, zoom=1, speckle=0)
 
 
 def test_the_tolerance_loss_fades_with_the_distance_to_the_target():

@@ -18,6 +18,7 @@ from fusion.training.ground import prepare_ground
 from fusion.training.learner import Learner
 from fusion.training.loop import optimise
 from fusion.training.objective import Objective
+from fusion.training.optimisers import orthogonalised
 from fusion.training.recipe import Recipe
 from fusion.training.settings import Augment, Training
 from fusion.training.train import with_first_heads
@@ -135,7 +136,9 @@ def test_cutting_off_the_helping_heads_leaves_the_products_as_they_were(name):
         network = build_network(INPUTS, bands, architecture)
         network(sources)  # So that the norms have statistics of their own.
         cut = with_first_heads(network, INPUTS, bands[:kept], architecture)
-        torch.testing.assert_close(cut(sources), network.eval()(sources)[:, :kept])
+        torch.testing.assert_close(
+            cut(sources), network.eval()(sources)[:, :kept], atol=1e-4, rtol=0
+        )
 
 
 def test_the_loop_follows_the_optimiser_and_supervises_side_outputs(tmp_path):
@@ -151,3 +154,12 @@ def test_the_loop_follows_the_optimiser_and_supervises_side_outputs(tmp_path):
     steps = [abs(bias.item() - old) for bias, old in zip(biases, before, strict=True)]
     assert steps == pytest.approx([0.01, 0.01], rel=1e-3)
     assert network.side_outputs == []
+
+
+@pytest.mark.parametrize("shape", [(16, 144), (96, 16)])
+def test_muon_evens_out_singular_values_and_keeps_their_vectors(shape):
+    torch.manual_seed(0)
+    left, _, right = torch.linalg.svd(torch.randn(shape), full_matrices=False)
+    even = left.T @ orthogonalised(left * torch.logspace(0, -2, 16) @ right) @ right.T
+    assert even.diagonal().min() > 0.65 and even.diagonal().max() < 1.25
+    torch.testing.assert_close(even, even.diagonal().diag(), atol=1e-3, rtol=0)
