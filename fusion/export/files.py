@@ -13,6 +13,7 @@ import onnx_ir
 import onnxruntime
 import torch
 from onnx_ir.passes.common import ClearMetadataAndDocStringPass
+from onnxruntime.capi import onnxruntime_pybind11_state as runtime
 from onnxscript import opset18
 
 from fusion.checkpoint import Model
@@ -21,17 +22,22 @@ from fusion.inference import MARGIN, TILE
 from sensors.blending import ALIGNMENT
 from sensors.errors import InputError
 from sensors.files import PathLike, check_output, check_suffix, whole_or_nothing
+from sensors.progress import say
 
 OUTPUT = "probability"
 TOLERANCE = 1e-3
 USAGE = """\
-Each input is float32 (n, band, y, x): the `bands` of one source in their `units`, not normalised, \
-north up, with pixels of `resolution` metres. All inputs start at the same corner. For an output \
-of (y, x) pixels, an input has ceil(y / stride) by ceil(x / stride). Missing pixels are NaN; an \
-absent source is all NaN. The output is (n, head, y, x), and NaN where every source is. The first \
-head shows the target where it reaches `threshold`. Cut large ground into tiles of about `tile` \
-pixels, with sides that are multiples of `alignment` and a further `margin` all round. Fill both \
-with the neighbours' pixels, or else NaN, and cut them off the output."""
+Each input is float32 (n, band, y, x): the `bands` of one source in their `units`, not \
+normalised, north up, with pixels of `resolution` metres. All inputs start at the same corner. \
+For an output of (y, x) pixels, an input has ceil(y / stride) by ceil(x / stride). Missing pixels \
+are NaN; an absent source is all NaN. The output is (n, head, y, x), and NaN where every source \
+is. The first head shows the target where it reaches `threshold`. Cut large ground into tiles \
+that start about `tile` pixels apart, at multiples of `alignment`, and overlap by twice `margin`. \
+Cut `margin` off the output wherever a tile has a neighbour."""
+_RUNTIME_ERRORS = (
+    *(runtime.Fail, runtime.InvalidArgument, runtime.InvalidGraph),
+    *(runtime.NotImplemented, runtime.RuntimeException),
+)
 
 
 def export(model: PathLike, out: PathLike, *, overwrite: bool = False) -> dict[str, Any]:
@@ -44,18 +50,22 @@ def export(model: PathLike, out: PathLike, *, overwrite: bool = False) -> dict[s
     loaded = Model.load(model)
     if OUTPUT in loaded.card.inputs:
         raise InputError(f"{model} has a source '{OUTPUT}', which is the output's name. Rename it.")
+    say("Tracing the network. A large one takes minutes.")
     try:
         graph = _trace(loaded)
     except torch.onnx.OnnxExporterError as error:
-        reason = str(error.__cause__ or error).splitlines()[0]
-        raise _unfit(model, loaded, f"torch cannot write it ({reason})") from error
+        raise _unfit(model, loaded, f"torch cannot write it ({_cause(error)})") from error
     description = describe(loaded)
     graph.doc_string = USAGE
     graph.producer_name, graph.producer_version = "geofuse", version("geofuse")
     onnx.helper.set_model_props(graph, {"geofuse": json.dumps(description)})
     with whole_or_nothing(out) as scratch:
         scratch.write_bytes(graph.SerializeToString())
-        if not (difference := _difference(loaded, scratch)) <= TOLERANCE:
+        try:
+            difference = _difference(loaded, scratch)
+        except _RUNTIME_ERRORS as error:
+            raise _unfit(model, loaded, f"onnxruntime cannot run it ({_cause(error)})") from error
+        if not difference <= TOLERANCE:
             raise _unfit(model, loaded, f"its probabilities there differ by {difference:.2g}")
     return description
 
@@ -89,7 +99,8 @@ def _trace(model: Model) -> onnx.ModelProto:
     example = tuple(map(torch.from_numpy, _sample(model, 2, side + 100, side + 228).values()))
     free = dict.fromkeys((0, 2, 3), torch.export.Dim.DYNAMIC)
     # The exporter talks of its own internals, which a user can do nothing about.
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    for name in ("torch.onnx", "torch.export", "onnxscript"):
+        logging.getLogger(name).setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
         program = torch.onnx.export(
             Standalone(model).eval(),
@@ -136,17 +147,28 @@ def _sample(model: Model, count: int, height: int, width: int) -> dict[str, np.n
 
 def _difference(model: Model, path: Path) -> float:
     side = model.network.window or 0
-    layers, inputs = _sample(model, 1, side + 75, side + 50), model.card.inputs
+    height, width = side + 75, side + 50
+    layers, inputs = _sample(model, 1, height, width), model.card.inputs
     (found,) = onnxruntime.InferenceSession(path).run(None, layers)
     sources = {n: torch.from_numpy(inputs[n].normalise(x[0]))[None] for n, x in layers.items()}
     with torch.inference_mode():
         expected = model.network(sources).sigmoid().numpy()
-    return float(np.nanmax(np.abs(found - expected)))
+    differences = np.abs(found - expected)
+    # NaN is due only in the sample's gap.
+    np.nan_to_num(differences[..., : height // 2, : width // 2], copy=False)
+    return float(differences.max())
+
+
+def _cause(error: BaseException) -> str:
+    """The first line of what went wrong, under the exporter's pages of advice to its developers."""
+    while error.__cause__:
+        error = error.__cause__
+    return str(error).strip().partition("\n")[0][:200]
 
 
 def _unfit(path: PathLike, model: Model, reason: str) -> InputError:
     architecture = model.card.architecture
     return InputError(
         f"{path} ('{architecture.name}' with the encoder {architecture.encoder}) does not carry "
-        f"over to ONNX: {reason}. Train it with a ResNet encoder, or use `geofuse predict`."
+        f"over to ONNX: {reason}. Use `geofuse predict`, or train with another encoder."
     )

@@ -1,19 +1,18 @@
 """A network with its normalisation, padding and windows, without a branch or a loop on sizes."""
 
 import copy
-import math
 from collections.abc import Sequence
-from itertools import groupby
 from typing import Any
 
 import torch
+from timm.layers import BatchNormAct2d
 from torch import Tensor, nn
 from torch.nn.functional import interpolate, pad
 
 from fusion.checkpoint import Model
-from fusion.inputs import MAX_DEVIATIONS, Input
 from fusion.models.base import presence
 from fusion.models.fusions import total
+from fusion.normalising import normalised
 
 
 class Standalone(nn.Module):
@@ -23,8 +22,9 @@ class Standalone(nn.Module):
         super().__init__()
         self.network, self.inputs = copy.deepcopy(model.network), model.card.inputs
         for name, module in list(self.network.named_modules()):
-            if type(module) is nn.BatchNorm2d:
-                self.network.set_submodule(name, _Affine(module))
+            if type(module) in (nn.BatchNorm2d, BatchNormAct2d):
+                # timm's norm holds its activation.
+                self.network.set_submodule(name, nn.Sequential(_Affine(module), *module.children()))
 
     def forward(self, *layers: Tensor) -> Tensor:
         network, strides = self.network, list(self.network.strides.values())
@@ -42,7 +42,7 @@ class Standalone(nn.Module):
             shape = rows // stride, columns // stride
             # From the size that is due, so that a source of any other size fails.
             margins = (0, shape[1] - _count(width, stride), 0, shape[0] - _count(height, stride))
-            pixels = pad(_normalised(pixels, source), margins, value=torch.nan)
+            pixels = pad(normalised(pixels, source), margins, value=torch.nan)
             padded.append(pixels.expand(-1, -1, *shape))
             seen.append(interpolate(presence(padded[-1]), scale_factor=stride))
         logits = self._by_window(padded, rows, columns) if network.window else self._logits(padded)
@@ -97,21 +97,3 @@ def _shares(starts: Tensor, window: int, length: int) -> Tensor:
     is_at = torch.arange(length)[:, None, None] == _spans(starts, window)
     weights = (is_at * taper).flatten(1)
     return weights / weights.sum(dim=1, keepdim=True)
-
-
-def _normalised(pixels: Tensor, source: Input) -> Tensor:
-    runs = [(unit, len(list(run))) for unit, run in groupby(source.units)]
-    parts = pixels.split([length for _, length in runs], dim=1)
-    compressed = [_compressed(part, unit) for part, (unit, _) in zip(parts, runs, strict=True)]
-    mean, spread = (torch.tensor(each)[:, None, None] for each in (source.mean, source.spread))
-    deviations = ((torch.cat(compressed, 1) - mean) / spread).clamp(-MAX_DEVIATIONS, MAX_DEVIATIONS)
-    # ONNX leaves it open what a clipped NaN is.
-    return deviations.masked_fill(pixels.isnan(), torch.nan)
-
-
-def _compressed(values: Tensor, unit: str) -> Tensor:
-    if unit == "dB":
-        return (values * (math.log(10) / 10)).clamp(min=math.log(1e-6))
-    if unit in ("power", "amplitude"):
-        return (values.square() if unit == "amplitude" else values).clamp(min=1e-6).log()
-    return values.log1p() if unit in ("count", "s") else values

@@ -1,9 +1,11 @@
 import json
 import logging
+import os
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 import torch
@@ -15,7 +17,7 @@ from fusion.export.graph import Standalone
 from fusion.inference import Predictor
 from fusion.inputs import Input
 from fusion.models.architecture import Architecture
-from fusion.models.presets import build_network
+from fusion.models.presets import PRESETS, build_network
 from sensors.errors import InputError
 from sensors.source import open_source
 from sensors.stack import stack_sources
@@ -45,14 +47,12 @@ def described(session):
 def run_as_described(session, layers, height, width):
     """All that a program without geofuse does with one tile."""
     about, feed = described(session), {}
-    margin = about["margin"]
     for name, source in about["inputs"].items():
-        stride, around = source["stride"], margin // source["stride"]
+        stride = source["stride"]
         shape = len(source["bands"]), -(-height // stride), -(-width // stride)
-        pixels = layers.get(name, np.full(shape, np.nan)).astype("f4")
-        feed[name] = np.pad(pixels, [(0, 0), *[(around,) * 2] * 2], constant_values=np.nan)[None]
+        feed[name] = layers.get(name, np.full(shape, np.nan)).astype("f4")[None]
     (probability,) = session.run([about["output"]], feed)
-    return probability[0, :, margin:-margin, margin:-margin]
+    return probability[0]
 
 
 @pytest.mark.parametrize("given", [("image", "gps"), ("image",)])
@@ -93,19 +93,25 @@ def test_the_file_holds_the_pca_and_no_path_of_this_machine(session, exported):
     assert b".py" not in exported.read_bytes()
 
 
-@pytest.mark.parametrize("context", ["dilated", "se"])
-def test_the_graph_is_the_network_in_every_unit_and_by_windows(context):
+def untrained(inputs, **architecture):
+    built = Architecture(pretrained=False, **architecture)
+    facts = {"target": "roads", "heads": ["road", "junction"], "training": {"crop_size": 64}}
+    card = Card(architecture=built, resolution=1, inputs=inputs, **facts)
+    torch.manual_seed(0)
+    return Model(card, build_network(inputs, card.heads, built), {})
+
+
+@pytest.mark.parametrize(
+    ("encoder", "context"), [(None, "dilated"), (None, "se"), ("mobilenetv3_small_050", "none")]
+)
+def test_the_graph_is_the_network_in_every_unit_and_by_windows(encoder, context):
     units = ["dB", "power", "amplitude", "count", "s", "m", "m"]
     moments = {"mean": [0.3] * 7, "spread": [0.4] * 7}
     inputs = {
         name: Input(sensor="sar", options={}, bands=units, units=units, stride=stride, **moments)
         for name, stride in (("coarse", 4), ("fine", 1))
     }
-    architecture = Architecture(encoder=None, width=4, context=context)
-    facts = {"target": "roads", "heads": ["road", "edge"], "training": {"crop_size": 64}}
-    card = Card(architecture=architecture, resolution=1, inputs=inputs, **facts)
-    torch.manual_seed(0)
-    model = Model(card, build_network(inputs, card.heads, architecture), {})
+    model = untrained(inputs, encoder=encoder, width=4, context=context)
     layers = [torch.rand(2, 7, 34, 19) * 9, (torch.rand(2, 7, 133, 75) * 9 - 0.5).clamp(min=0)]
     layers[0][..., :9], layers[1][:, 0] = torch.nan, layers[1][:, 0] - 5
     sources = {
@@ -116,6 +122,31 @@ def test_the_graph_is_the_network_in_every_unit_and_by_windows(context):
     with torch.no_grad():
         expected = model.network.eval()(sources).sigmoid()
         torch.testing.assert_close(Standalone(model)(*layers), expected)
+
+
+@pytest.mark.skipif("GEOFUSE_SLOW" not in os.environ, reason="takes minutes; set GEOFUSE_SLOW")
+@pytest.mark.parametrize("name", PRESETS)
+def test_every_preset_exports(name, tmp_path):
+    bands = {"bands": ["a"], "units": ["1"], "mean": [0.5], "spread": [0.3], "options": {}}
+    inputs = {s: Input(sensor=s, stride=n, **bands) for s, n in (("optical", 1), ("gps", 2))}
+    small = {"default": {}, "deepdualmapper": {}, "msfanet": {"encoder": "hrnet_w18_small"}}
+    model = untrained(inputs, name=name, **small.get(name, {"encoder": "test_resnet"}))
+    export(model.save(tmp_path / "a.safetensors"), tmp_path / "a.onnx")
+    assert described(onnxruntime.InferenceSession(tmp_path / "a.onnx"))["heads"] == model.card.heads
+
+
+@pytest.mark.parametrize(
+    ("operator", "cause"), [("Unheard", "onnxruntime cannot run it"), ("Log", "differ by nan")]
+)
+def test_a_wrong_graph_is_refused_with_its_cause(exported, tmp_path, monkeypatch, operator, cause):
+    graph = onnx.load(exported)
+    next(
+        node for node in reversed(graph.graph.node) if node.op_type == "Sigmoid"
+    ).op_type = operator
+    monkeypatch.setattr("fusion.export.files._trace", lambda model: graph)
+    with pytest.raises(InputError, match=cause):
+        export(FORMAT_1, tmp_path / "a.onnx")
+    assert not list(tmp_path.iterdir())
 
 
 def test_nothing_is_replaced(exported, geofuse):
