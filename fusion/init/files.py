@@ -36,8 +36,7 @@ def init(
     schema = project.with_suffix(".schema.json")
     for path in (project, schema):
         check_output(path, inputs=paths, overwrite=overwrite)
-    groups = [g for g in survey(paths, options) if not g.facts["file"].endswith(".schema.json")]
-    roles = assign_roles(groups, target)
+    roles = assign_roles(survey(paths, options), target)
     text = project_text(roles, project.parent, quote(schema.name))
     for path, content in ((schema, schema_text()), (project, text)):
         with whole_or_nothing(path) as scratch:

@@ -4,14 +4,17 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from fusion.inspection import inspect
+from fusion.inspection.companions import is_metadata
+from fusion.inspection.descriptions import describe_source
 from sensors.errors import InputError
 from sensors.files import VECTOR_SUFFIXES, PathLike, find_files, is_remote
-from sensors.source import adapter, adapters
+from sensors.source import adapter, adapters, open_source
 
 MASKS, VECTORS = "none (classes)", "none (vectors)"
 _TEST, _TRAIN = {"test", "testing"}, {"train", "training", "val", "valid", "validation"}
@@ -37,6 +40,7 @@ class Group:
     test: list[str] = field(default_factory=list)
     terrain: dict[str, list[str]] = field(default_factory=dict)
     """The files of its option `dem` or `dtm`."""
+    is_described_whole: bool = False
 
     @property
     def kind(self) -> str:
@@ -112,7 +116,18 @@ def survey(paths: Sequence[PathLike], options: Mapping[str, Any]) -> list[Group]
             groups.append(found)
         is_test = _TEST & set(_words(" ".join(parts)))
         (group.test if is_test else group.train).extend(map(str, members))
-    return groups
+    for group in groups:
+        if group.is_source and group.facts["usable"] and "dates" in group.facts and group.train:
+            _describe_whole(group)
+    return [g for g in groups if g.facts["usable"] or not is_metadata(g.facts["file"])]
+
+
+def _describe_whole(series: Group) -> None:
+    """One of its files may be a single band of a single date, without the cloud mask."""
+    with suppress(InputError):  # The plan names it.
+        source = open_source(series.kind, series.train, **series.options)
+        series.facts |= {"problems": [], **dict(describe_source(source))}
+        series.is_described_whole = True
 
 
 def _inspect(file: Path, options: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:

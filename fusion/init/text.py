@@ -117,7 +117,9 @@ def _bounds_labels(roles: Roles) -> bool:
 def _summary(group: Group, files: Sequence[str]) -> str:
     facts = group.facts
     bands = facts.get("bands", [])
+    days = facts.get("dates", [])
     found = [
+        f"{len(days):,} dates from {days[0]} to {days[-1]}" if days[1:] else "".join(days),
         f"{len(bands)} bands" if len(bands) > 8 else ", ".join(bands),
         f"the values {facts['classes']}" if "classes" in facts else "",
         ", ".join(f"{count:,} {kind}s" for kind, count in facts.get("features", {}).items()),
@@ -127,7 +129,8 @@ def _summary(group: Group, files: Sequence[str]) -> str:
     text = "; ".join(filter(None, found))
     if len(files) == 1:
         return f"One file{text and ': '}{text}."
-    return f"{len(files):,} files{text and '. One of them: '}{text}."
+    lead = ": " if group.is_described_whole else ". One of them: "
+    return f"{len(files):,} files{text and lead}{text}."
 
 
 def _entry(files: Sequence[str], folder: Path, options: Mapping[str, Any]) -> object:

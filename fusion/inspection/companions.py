@@ -37,9 +37,15 @@ def explain(path: str) -> str | None:
     product = next((each for each in file.absolute().parents if each.suffix == ".SAFE"), None)
     if product and not name.endswith(".json"):
         return f"{path} is one part of a Sentinel product. Name the whole folder, {product}."
-    if name.endswith(".json") and file.is_file() and not _GEOJSON.search(head(path)):
+    if is_metadata(path):
         return (
             f"{path} is JSON without any geometry; expected GeoJSON or STAC items. If it is "
             "metadata, it is read along with the rasters beside it: name those."
         )
     return None
+
+
+def is_metadata(path: str) -> bool:
+    """JSON that holds no geometry."""
+    is_json = path.lower().endswith(".json") and Path(path).is_file()
+    return is_json and not _GEOJSON.search(head(path))

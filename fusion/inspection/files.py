@@ -9,14 +9,15 @@ from typing import Any
 from fusion.inspection.companions import explain
 from fusion.inspection.descriptions import (
     describe_items,
-    describe_layer,
     describe_mask,
     describe_model,
+    describe_source,
     describe_vectors,
 )
 from sensors.coregister import measure_shift
 from sensors.errors import InputError, suggest
 from sensors.files import PathLike, find_files, is_remote, is_vector
+from sensors.saved_cube import is_cube, sensors_in
 from sensors.source import Source, adapter, adapters, open_source
 from sensors.stac import is_stac
 from sensors.stack import overlaps
@@ -70,20 +71,21 @@ def _inspect(
             sensor = facts["sensor"]
             own = {key: options[key] for key in options.keys() & adapter(sensor).model_fields}
             source = open_source(sensor, path, **own)
-            facts |= source.describe()
-            facts |= describe_layer(source)
+            facts.update(describe_source(source))
     except InputError as error:
         problems = [*facts.pop("problems", []), str(error)]
-        if "also_holds" in facts:
-            problems.append("The folder mixes sensors. Name the files of one at a time.")
+        if "also_holds" in facts and not is_cube(path):
+            # The error is likely about another sensor's file.
+            problems = [f"{path} mixes sensors. Name one's files, or let `geofuse init` sort them."]
         return facts | {"problems": problems, "usable": False}, None
     return facts | {"problems": facts.pop("problems", []), "usable": True}, source
 
 
 def _guess(path: str) -> dict[str, Any]:
-    """The `sensor` of a file or folder, and any others that a folder `also_holds`."""
+    """The `sensor` of a file or folder, and any others that a folder or cube `also_holds`."""
     if sensor := _claimant(path):
-        return {"sensor": sensor}
+        others = sorted(set(sensors_in(path).values()) - {sensor})
+        return {"sensor": sensor} | ({"also_holds": others} if others else {})
     if Path(path).is_dir():
         found = set(map(_claimant, _some_files(path)))
         if sensors := [name for name in _sensors() if name in found]:

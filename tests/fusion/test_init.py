@@ -11,6 +11,7 @@ from jsonschema import validate
 from fusion.init import init
 from fusion.project import load_project
 from sensors.errors import InputError
+from sensors.simulate import simulate_sentinel
 from tests.rasters import NORTH, WEST, utm_grid, write_raster
 
 GRID = utm_grid(192, 192)
@@ -119,3 +120,12 @@ def test_a_real_task_gives_its_own_project(data, tmp_path):
     found, made = load_project(tmp_path / "new.yaml"), load_project(folder / "project.yaml")
     extra = set(map(os.path.realpath, found.files[1:])) ^ set(map(os.path.realpath, made.files[1:]))
     assert (found.target, extra) == ("roads", {os.path.realpath(folder / "test/freeways.gpkg")})
+
+
+def test_a_series_is_described_whole_and_its_metadata_is_no_leftover(tmp_path):
+    simulate_sentinel(tmp_path, size=256)
+    (tmp_path / "s1/metadata.json").write_text("{}")
+    keys_of([tmp_path], tmp_path)
+    text = (tmp_path / "new.yaml").read_text()
+    assert "5 dates from 2022-01-03 to 2022-02-20; B02, B03, B04, B08, B11; 10 m" in text
+    assert "not masked" not in text and "not used" not in text

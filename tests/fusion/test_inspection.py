@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import geopandas as gpd
 import numpy as np
 import pytest
@@ -81,3 +83,16 @@ def test_real_items_and_cubes(data, name, sensor, dates, band):
     (facts,) = inspect([data / "samples" / name])
     assert (facts["sensor"], len(facts["dates"]), facts["usable"]) == (sensor, dates, True)
     assert band in facts["bands"]
+
+
+def test_a_cube_names_all_of_its_sensors():
+    (facts,) = inspect([Path(__file__).parents[1] / "sensors/cube-format-1.nc"])
+    assert {"optical", "sar"} <= {facts["sensor"], *facts["also_holds"]}
+
+
+def test_one_sensor_is_not_blamed_for_the_files_of_another(tmp_path):
+    pixels = np.random.default_rng(0).integers(1, 999, (64, 64), "u2")
+    for name in ("s1/VV.tif", "s2/B04.tif"):
+        write_raster(tmp_path / name, pixels, utm_grid())
+    (problem,) = inspect([tmp_path])[0]["problems"]
+    assert "mixes sensors" in problem
