@@ -1,16 +1,18 @@
 """`geofuse run --dry-run`: the grids, sizes and steps of a run, without running it."""
 
+import os
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from fusion.label_free import source_without_labels
 from fusion.project import Project, labelled_scenes, load_project
-from fusion.targets import target_named
+from fusion.targets import TARGETS
 from sensors.files import PathLike
 from sensors.grid import Scene, crs_name
+from sensors.source import Files
 from sensors.stack import Stack, whereabouts
 
 LISTED_SCENES = 8
@@ -19,45 +21,61 @@ LISTED_SCENES = 8
 def plan(project: PathLike | Project, out: PathLike = ".") -> dict[str, Any]:
     """What `run` would do. Nothing is written, and what `run` refuses on opening is refused here.
 
-    `bytes` are before compression. Only `read` passes through without being stored.
+    A project without a `target` gets the plan of `stack`. `bytes` are before compression. Only
+    `read` passes through without being stored.
     """
     project = replace(load_project(project), coregister=False)
-    target, stack = target_named(project.target, project.path), project.test_stack
-    trained = labelled_scenes(project.stack, *project.taught_by) if project.trains else []
-    truth = project.truth
-    is_scored = truth is not None and labelled_scenes(stack, truth)
-
+    stack = project.test_stack if project.target else project.stack
     sources = {name: _describe(stack, name) for name in stack.sources}
-    # A coarser source is read, and cached, at about its own resolution.
-    finest = stack.detail(stack.reference)
-    planes = {n: s["bands"] * min(finest / s["resolution"], 1) ** 2 for n, s in sources.items()}
-    read = sum(planes[name] * each["dates"] for name, each in sources.items())
-    folder = next(each for each in (Path(out), *Path(out).absolute().parents) if each.exists())
-    sizes = {
-        "read": 4 * read * (_pixels(trained) + _pixels(stack.scenes)),
-        "training cache": 2 * (sum(planes.values()) + len(target.heads)) * _pixels(trained),
-        "probabilities": len(target.heads) * _pixels(stack.scenes),
-        "free disk": shutil.disk_usage(folder).free,
-    }
+    mapped = _pixels(stack.scenes)
     steps = [f"Align {', '.join(sources)} on the grid of {stack.reference}"]
-    if project.teachers:
-        steps += ["Make labels from the GPS trips and a first, shorter training"]
-    if project.trains:
-        lessons = f"{_pixels(trained):,} pixels of {project.taught_by[0].path[0]}"
-        steps += [f"Train '{project.model.name}' for {project.training.crops:,} crops on {lessons}"]
-        steps += ["Predict"]
+    if project.target is None:
+        sizes = {"cubes": 4.0 * mapped * sum(s["bands"] * s["dates"] for s in sources.values())}
+        steps += ["Save a cube a scene. This is `geofuse stack`: `run` needs a `target`"]
     else:
-        steps += [f"Find the {target.name} in {source_without_labels(project)}, without a model"]
-    scoring = [f"Score against {truth.path[0]}"] if truth and is_scored else []
-    steps += ["Vectorise", *scoring, "Report"]
+        heads = len(TARGETS[project.target].heads)
+        taught = project.taught_by
+        trained = _pixels(labelled_scenes(project.stack, *taught)) if taught else 0
+        # A coarser source is read, and cached, at about its own resolution.
+        finest = stack.detail(stack.reference)
+        planes = {n: s["bands"] * min(finest / s["resolution"], 1) ** 2 for n, s in sources.items()}
+        sizes = {
+            "read": 4
+            * sum(planes[n] * s["dates"] for n, s in sources.items())
+            * (trained + mapped),
+            "training cache": 2 * (sum(planes.values()) + heads) * trained,
+            "probabilities": heads * mapped,
+        }
+        steps += _mapping_steps(project, trained)
+    folder = next(each for each in (Path(out), *Path(out).absolute().parents) if each.exists())
+    sizes["free disk"] = shutil.disk_usage(folder).free
     return {
         "resolution": stack.resolution,
         "sources": sources,
         "scenes": [_place(scene) for scene in stack.scenes],
-        "pixels": _pixels(stack.scenes),
+        "pixels": mapped,
         "bytes": {name: round(size) for name, size in sizes.items() if size},
         "steps": steps,
     }
+
+
+def _mapping_steps(project: Project, trained: int) -> Iterator[str]:
+    def named(files: Files) -> str:
+        return files.path[0].removeprefix(f"{project.path.parent}{os.sep}")
+
+    if project.teachers:
+        yield "Make labels from the GPS trips and a first, shorter training"
+    if project.trains:
+        lessons = f"{trained:,} pixels labelled by {named(project.taught_by[0])}"
+        yield f"Train '{project.model.name}' for {project.training.crops:,} crops on {lessons}"
+        yield "Predict"
+    else:
+        yield f"Find the {project.target} in {source_without_labels(project)}, without a model"
+    yield "Vectorise"
+    if project.truth is not None and labelled_scenes(project.test_stack, project.truth):
+        held_out = "held-out blocks of " * project.holds_out_test
+        yield f"Score against {held_out}{named(project.truth)}"
+    yield "Report"
 
 
 def as_text(planned: dict[str, Any]) -> str:

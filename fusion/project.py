@@ -26,6 +26,7 @@ from sensors.source import Options, Source, adapter, parse_options
 from sensors.stack import Stack, stack_sources, whereabouts
 
 IMAGERY = ("optical", "hyperspectral", "sar")
+_OR_INIT = "or let `geofuse init FILES...` write one."
 _FOR_TRAINING = {"align", "complete", "min_density", "points", "propagate"}
 _FOR_ROADS = {"complete", "highway", "min_density", "points", "propagate"}
 
@@ -200,9 +201,11 @@ class Project:
 
 
 def load_project(project: PathLike | Project) -> Project:
-    """Read and check a project file, or the folder of a known dataset. No pixel is read."""
+    """Read and check a project file, its folder, or that of a known dataset. No pixel is read."""
     if isinstance(project, Project):
         return project
+    if Path(project, "project.yaml").is_file():
+        project = Path(project, "project.yaml")
     path = Path(project).absolute()
     typed = {"dataset": str(path)} if path.is_dir() else _read_keys(project)
     pictures: Sequence[Path] = ()
@@ -304,10 +307,12 @@ def _read_keys(path: PathLike) -> dict[str, Any]:
     try:
         with Path(path).open("rb") as file:
             typed = read_yaml(file.read(MAX_BYTES + 1))
+    except FileNotFoundError:
+        raise InputError(f"{path} does not exist. Check the path, {_OR_INIT}") from None
     except (OSError, ValueError) as error:
         raise InputError(f"{path} cannot be read as a YAML project file: {error}") from error
     if not isinstance(typed, dict):
-        raise InputError(f"{path} holds no keys; expected a project file, with `sources`.")
+        raise InputError(f"{path} holds no keys. Name a project file with `sources`, {_OR_INIT}")
     # A section whose lines are all commented out is one that was left out.
     return {k: v for k, v in typed.items() if v is not None or k not in ProjectFile.model_fields}
 

@@ -13,6 +13,7 @@ _HINTS = {
     "an alias|undefined alias": "Put a pattern that starts with * in quotes.",
     "double-quoted scalar": "Write a path with / or in single quotes.",
     r"character '\\t'": "Indent with spaces, not tabs.",
+    "unacceptable character": "Save it as UTF-8. If it is data, name it to `geofuse init`.",
 }
 
 
@@ -25,7 +26,9 @@ def read_yaml(text: str | bytes) -> Any:
     except RecursionError:
         raise ValueError("it nests without end. Remove the alias that holds itself.") from None
     except yaml.YAMLError as error:
-        hints = (hint for sign, hint in _HINTS.items() if re.search(sign, str(error)))
+        hints = [hint for sign, hint in _HINTS.items() if re.search(sign, str(error))]
+        if "\N{NO-BREAK SPACE}".encode() in (text.encode() if isinstance(text, str) else text):
+            hints.append("Retype its no-break spaces, which text from a web page may have.")
         raise ValueError("\n".join([str(error), *hints])) from error
 
 

@@ -55,8 +55,23 @@ def test_numbers_with_leading_zeros_are_decimal_and_paths_stay_text():
 
 @pytest.mark.parametrize(
     ("text", "fix"),
-    [("path: *.tif", "in quotes"), (r'path: "C:\data"', "single quotes"), ("a:\n\tb: 1", "tabs")],
+    [
+        ("path: *.tif", "in quotes"),
+        (r'path: "C:\data"', "single quotes"),
+        ("a:\n\tb: 1", "tabs"),
+        ("a:\xa01\nb: 2", "no-break"),
+    ],
 )
 def test_usual_slips_in_yaml_come_with_their_fix(text, fix):
     with pytest.raises(ValueError, match=fix):
         read_yaml(text)
+
+
+def test_a_folder_without_a_target_gets_the_size_of_its_cubes(tmp_path):
+    write_raster(tmp_path / "a.tif", np.ones((3, 50, 80), "u1"), utm_grid(50, 80))
+    with pytest.raises(InputError, match=r"does not exist.*geofuse init"):
+        plan(tmp_path / "project.yaml")
+    (tmp_path / "project.yaml").write_text("sources: {image: {sensor: optical, path: a.tif}}")
+    planned = plan(tmp_path)
+    assert planned["bytes"]["cubes"] == 4 * 3 * 50 * 80
+    assert "geofuse stack" in planned["steps"][-1]

@@ -31,7 +31,7 @@ def follow(geofuse, tmp_path, monkeypatch, capsys):
         project.write_text(yaml.safe_dump(keys, sort_keys=False))
 
     def command(line, crops):
-        program, name, *arguments = shlex.split(line)
+        program, name, *arguments = shlex.split(line, comments=True)
         assert program == "geofuse"
         if name == "simulate":
             arguments += ["--size", MIN_SIZE]
