@@ -17,7 +17,7 @@ from pydantic import Field, field_validator
 
 from sensors import tiling
 from sensors.errors import InputError, suggest
-from sensors.files import VECTOR_SUFFIXES, find_files
+from sensors.files import VECTOR_SUFFIXES
 from sensors.gps.clean import Limits
 from sensors.gps.draw import BANDS, draw
 from sensors.gps.formats import PARQUET_SUFFIXES, TEXT_SUFFIXES, holds_fixes, is_map
@@ -124,7 +124,7 @@ class Gps(Source, TraceFiles):
     @cached_property
     def files(self) -> list[str]:
         """Beside traces, a folder may hold notes and rasters, which are left out."""
-        found = find_files(self.path, self.suffixes)
+        found = self.original_files()
         # Spark writes a folder of parts, named like one file.
         folders = [f for f in found if f.lower().endswith(PARQUET_SUFFIXES) and Path(f).is_dir()]
         found = [file for file in found if file not in folders]

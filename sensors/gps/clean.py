@@ -144,9 +144,19 @@ def _count_strays(trace: np.ndarray, last: int, first: int, limits: Limits) -> i
 @subroutine
 def _drop_parked(fixes: np.ndarray, limits: Limits, tallies: np.ndarray) -> int:
     """Keep only the first and last fix of each stay, in place. Sets `interval` to the next fix."""
-    count = index = 0
+    count = index = late = 0
     while index < len(fixes):
-        end = _end_of_stay(fixes, index)
+        # A stay would include the fix `late`, and its n-th fix is within 1 + ln n radii of its
+        # first. That spares most fixes of a moving vehicle the search.
+        late, start = max(late, index), fixes[index].time
+        while (
+            late + 1 < len(fixes)
+            and fixes[late].time - start < limits.parked_after
+            and fixes[late].time < fixes[late + 1].time
+        ):
+            late += 1
+        reach = PARKED_RADIUS * (1 + math.log(1 + late - index))
+        end = index if _distance(fixes[index], fixes[late]) > reach else _end_of_stay(fixes, index)
         duration = fixes[end].time - fixes[index].time
         if end > index + 1 and duration >= limits.parked_after:
             tallies[_PARKED] += end - index - 1

@@ -25,44 +25,52 @@ COVERAGE = 4000.0
 TRUSTED_SEGMENT = 50.0
 """A segment longer than this many metres counts for this length divided by its own."""
 _SUBPIXELS, _FRACTION = 256, 36
-_MARKS, _POINT = 1000, -1
-_MARK = np.dtype([("pixel", "u4"), ("trip", "i4"), ("weight", "f4")])
+_TILE, _QUEUE = 128, 4096
+_STROKE = np.dtype(
+    [(name, "i4") for name in ("x", "y", "right", "down", "trip")]
+    + [(name, "f4") for name in ("step", "speed", "interval")]
+)
+"""A fix and the segment that starts there, in subpixels from a tile's corner."""
 _WEIGHTS = {band: band.partition("_")[0] + "_weight" for band in list(BANDS)[2:]}
-_VISITS = np.dtype([("trips", "f4"), ("last_weight", "f4"), ("last_trip", "i4")])
+_VISITS = np.dtype([("points", "f4"), ("trips", "f4"), ("last_weight", "f4"), ("last_trip", "i4")])
 _SUMS = np.dtype([(name, "f4") for name in dict.fromkeys([*_WEIGHTS, *_WEIGHTS.values()])])
 
 
 def draw(traces: Traces, bands: Sequence[str], max_segment: float, window: GeoBox) -> np.ndarray:
     """The bands as float32 `(band, y, x)`."""
-    pixels = np.full((len(bands), *window.shape), np.nan, np.float32)
     cells = cells_within(traces.places.index.to_numpy(), surroundings(window, 2 * COVERAGE))
     cells, maps = _pixel_maps(cells, window)
     if not len(cells):
-        return pixels
-    shape, marks = (window.height, window.width), np.empty(_MARKS + max(window.shape) + 2, _MARK)
-    points, visits = np.zeros(shape, np.float32), np.zeros(shape, _VISITS)
-    sums = np.zeros(shape if _WEIGHTS.keys() & bands else (0, 0), _SUMS)
-    work = shape, marks, points.ravel(), visits.ravel(), sums.ravel()
-    is_covered = np.zeros(window.shape, bool)
+        return np.full((len(bands), *window.shape), np.nan, np.float32)
+    rows, columns = tiles = [-(-side // _TILE) for side in window.shape]
+    is_covered = np.zeros((rows * _TILE, columns * _TILE), bool)
     for top, bottom, left, right in _boxes(maps, COVERAGE, window):
         is_covered[top:bottom, left:right] = True
 
+    queues, sizes = np.empty((*tiles, _QUEUE), _STROKE), np.zeros(tiles, np.int64)
+    visits = np.zeros((*tiles, _TILE**2), _VISITS)
+    sums = np.zeros((*tiles, _TILE**2 if _WEIGHTS.keys() & bands else 0), _SUMS)
     top, bottom, left, right = _boxes(maps, max_segment, window, around_cell=True).T
     is_near = (top < bottom) & (left < right)
     cells, maps, first_trip = cells[is_near], maps[is_near], 1
     for part in traces.parts:
-        runs = part.runs_in(cells)
-        if len(runs):
-            _draw_runs(part.fixes, runs, maps, first_trip, max_segment, *work)
+        if len(runs := part.runs_in(cells)):
+            _draw_runs(part.fixes, runs, maps, first_trip, max_segment, queues, sizes, visits, sums)
         first_trip += part.trips
+    for tile in zip(*np.nonzero(sizes), strict=True):
+        _draw_tile(queues[tile][: sizes[tile]], visits[tile], sums[tile])
 
-    for band, plane in zip(bands, pixels, strict=True):
+    def untiled(values: np.ndarray) -> np.ndarray:
+        return values.reshape(*tiles, _TILE, _TILE).swapaxes(1, 2)
+
+    pixels = np.full((len(bands), *is_covered.shape), np.nan, np.float32)
+    for band, plane in zip(bands, pixels.reshape(-1, rows, _TILE, columns, _TILE), strict=True):
         if band in _WEIGHTS:
-            weights = sums[_WEIGHTS[band]]
-            np.divide(sums[band], weights, out=plane, where=weights > 0)
+            weights = untiled(sums[_WEIGHTS[band]])
+            np.divide(untiled(sums[band]), weights, out=plane, where=weights > 0)
         else:
-            np.copyto(plane, points if band == "points" else visits[band], where=is_covered)
-    return pixels
+            np.copyto(plane, untiled(visits[band]), where=is_covered.reshape(plane.shape))
+    return np.ascontiguousarray(pixels[:, : window.height, : window.width])
 
 
 def _pixel_maps(cells: np.ndarray, window: GeoBox) -> tuple[np.ndarray, np.ndarray]:
@@ -110,78 +118,88 @@ def _draw_runs(
     maps: np.ndarray,
     first_trip: int,
     max_segment: float,
-    shape: tuple[int, int],
-    marks: np.ndarray,
-    points: np.ndarray,
+    queues: np.ndarray,
+    sizes: np.ndarray,
     visits: np.ndarray,
     sums: np.ndarray,
 ) -> None:
-    """`marks` collects pixels: visited in one loop, many are fetched from memory at once."""
-    (height, width), size = shape, 0
+    """Strokes queue by tile: a tile fits in the processor's cache, and a window does not."""
+    (rows, columns), side = sizes.shape, _TILE * _SUBPIXELS
     for run in range(len(runs)):
-        cell, end_x, end_y = maps[runs[run, 2]], np.nan, np.nan
+        cell, is_joined, end_x, end_y = maps[runs[run, 2]], False, 0, 0
         for index in range(runs[run, 0], runs[run, 1]):
-            fix, x, y = fixes[index], end_x, end_y
-            if math.isnan(x):
-                x, y = _to_pixel(cell, fix.lon, fix.lat)
-            if size > _MARKS:
-                size = _visit(marks[:size], points, visits)
-            trip, end_x = first_trip + fix.trip, np.nan
-            if 0 <= x < width and 0 <= y < height:
-                mark, size = marks[size], size + 1
-                mark.pixel, mark.trip, mark.weight = int(y) * width + int(x), trip, _POINT
-                if len(sums):
-                    _add(sums[mark.pixel], fix, np.nan, np.nan, np.float32(1))
-            if not 0 < fix.step <= max_segment:
-                continue
+            fix = fixes[index]
+            x, y = (end_x, end_y) if is_joined else _to_subpixel(cell, fix)
+            is_joined = 0 < fix.step <= max_segment
+            end_x, end_y = _to_subpixel(cell, fixes[index + 1]) if is_joined else (x, y)
+            left, right = min(x, end_x) // side, max(x, end_x) // side
+            top, bottom = min(y, end_y) // side, max(y, end_y) // side
+            for row in range(max(top, 0), min(bottom + 1, rows)):
+                for column in range(max(left, 0), min(right + 1, columns)):
+                    stroke = queues[row, column, sizes[row, column]]
+                    stroke.x, stroke.y = x - column * side, y - row * side
+                    stroke.right, stroke.down = end_x - x, end_y - y
+                    stroke.trip, stroke.step = first_trip + fix.trip, fix.step
+                    stroke.speed, stroke.interval = fix.speed, fix.interval
+                    sizes[row, column] = (sizes[row, column] + 1) % _QUEUE
+                    if not sizes[row, column]:
+                        _draw_tile(queues[row, column], visits[row, column], sums[row, column])
 
-            end_x, end_y = _to_pixel(cell, fixes[index + 1].lon, fixes[index + 1].lat)
-            right, up = end_x - x, y - end_y
-            square = right * right + up * up
-            is_off = (max(x, end_x) < -1) | (min(x, end_x) > width + 1)
-            if (square == 0) | is_off | (max(y, end_y) < -1) | (min(y, end_y) > height + 1):
-                continue
-            first, weight = size, np.float32(min(1.0, TRUSTED_SEGMENT / fix.step))
-            if abs(up) > abs(right):
-                line = y, x, end_y, -right / up, height, width, width, 1
-            else:
-                line = x, y, end_x, -up / right, width, height, 1, width
-            size = _walk(line, trip, weight, marks, size)
+
+@kernel
+def _draw_tile(strokes: np.ndarray, visits: np.ndarray, sums: np.ndarray) -> None:
+    """A segment marks a pixel for each centre that it passes along `a`, its longer axis."""
+    for stroke in strokes:
+        column, row, trip = stroke.x // _SUBPIXELS, stroke.y // _SUBPIXELS, stroke.trip
+        if 0 <= column < _TILE and 0 <= row < _TILE:
+            visits[row * _TILE + column].points += 1
+            _visit(visits[row * _TILE + column], trip, np.float32(1))
             if len(sums):
-                cos2, sin2 = (right * right - up * up) / square, 2 * right * up / square
-                for at in range(first, size):
-                    _add(sums[marks[at].pixel], fix, cos2, sin2, weight)
-    _visit(marks[:size], points, visits)
+                _add(sums[row * _TILE + column], stroke, np.nan, np.nan, np.float32(1))
+        right, down = stroke.right, stroke.down
+        if right == 0 and down == 0:
+            continue
+        weight, cos2, sin2 = np.float32(min(1.0, TRUSTED_SEGMENT / stroke.step)), 0.0, 0.0
+        if len(sums):
+            square = right * right + down * down
+            cos2, sin2 = (right * right - down * down) / square, -2 * right * down / square
+        if abs(down) > abs(right):
+            a, b, span, slope, stride_a, stride_b = stroke.y, stroke.x, down, right / down, _TILE, 1
+        else:
+            a, b, span, slope, stride_a, stride_b = (
+                stroke.x,
+                stroke.y,
+                right,
+                down / right,
+                1,
+                _TILE,
+            )
+        half = _SUBPIXELS // 2
+        first = (a + min(span, 0) + half - 1) // _SUBPIXELS
+        stop = (a + max(span, 0) + half - 1) // _SUBPIXELS
+        if first == stop:  # it passes none, and marks its own start
+            first, stop, slope = a // _SUBPIXELS, a // _SUBPIXELS + 1, 0.0
+        # In fixed point, so that a tile which starts part of the way along gets the same pixels.
+        first, rise = max(first, 0), int(slope * 2**_FRACTION / _SUBPIXELS)
+        at = b * (2**_FRACTION // _SUBPIXELS) + (first * _SUBPIXELS + half - a) * rise
+        for along in range(first, min(stop, _TILE)):
+            across, at = at >> _FRACTION, at + rise * _SUBPIXELS
+            if 0 <= across < _TILE:
+                pixel = np.uint64(along * stride_a + across * stride_b)
+                _visit(visits[pixel], trip, weight)
+                if len(sums):
+                    _add(sums[pixel], stroke, cos2, sin2, weight)
 
 
 @subroutine
-def _walk(line: tuple, trip: int, weight: np.float32, marks: np.ndarray, size: int) -> int:
-    """Mark a pixel for each centre that a segment passes along `a`, its longer axis."""
-    a, b, end_a, slope, size_a, size_b, stride_a, stride_b = line
-    first, stop = math.ceil(min(a, end_a) - 0.5), math.ceil(max(a, end_a) - 0.5)
-    if first == stop:  # it passes none, and marks its own start
-        first, stop, slope = math.floor(a), math.floor(a) + 1, 0.0
-    # In fixed point, so that a window which starts part of the way along gets the same pixels.
-    first, rise = max(first, 0), int(slope * 2**_FRACTION / _SUBPIXELS)
-    at = int(b * 2**_FRACTION) + int((first + 0.5 - a) * _SUBPIXELS) * rise
-    for along in range(first, min(stop, size_a)):
-        mark, across = marks[np.uint64(size)], at >> _FRACTION
-        mark.pixel, mark.trip, mark.weight = along * stride_a + across * stride_b, trip, weight
-        size, at = size + ((across >= 0) & (across < size_b)), at + rise * _SUBPIXELS
-    return size
-
-
-@subroutine
-def _visit(marks: np.ndarray, points: np.ndarray, visits: np.ndarray) -> int:
-    for mark in marks:
-        pixel, weight = visits[mark.pixel], abs(mark.weight)
-        if mark.weight == _POINT:
-            points[mark.pixel] += 1
-        # Trips come one after another, so the last one seen is enough to count each once.
-        counted = pixel.last_weight * np.float32(pixel.last_trip == mark.trip)
-        pixel.last_trip, pixel.last_weight = mark.trip, max(weight, counted)
-        pixel.trips += pixel.last_weight - counted
-    return 0
+def _visit(pixel: np.record, trip: int, weight: np.float32) -> None:
+    # Trips come one after another, so the last one seen is enough to count each once.
+    if pixel.last_trip != trip:
+        pixel.last_trip, pixel.last_weight = trip, weight
+        pixel.trips += weight
+    elif weight > pixel.last_weight:
+        pixel.trips += weight - pixel.last_weight
+        pixel.last_weight = weight
 
 
 @subroutine
@@ -199,10 +217,10 @@ def _add(pixel: np.record, fix: np.record, cos2: float, sin2: float, weight: np.
 
 
 @subroutine
-def _to_pixel(cell: np.ndarray, lon: float, lat: float) -> tuple[float, float]:
-    u, v = wrap(lon - cell[0, 6]), lat - cell[1, 6]
+def _to_subpixel(cell: np.ndarray, fix: np.record) -> tuple[int, int]:
+    u, v = wrap(fix.lon - cell[0, 6]), fix.lat - cell[1, 6]
     x = cell[0, 0] + u * (cell[0, 1] + u * cell[0, 3] + v * cell[0, 4])
     y = cell[1, 0] + u * (cell[1, 1] + u * cell[1, 3] + v * cell[1, 4])
     x, y = x + v * (cell[0, 2] + v * cell[0, 5]), y + v * (cell[1, 2] + v * cell[1, 5])
     # On a lattice, the arithmetic that follows is the same wherever the window starts.
-    return np.rint(x * _SUBPIXELS) / _SUBPIXELS, np.rint(y * _SUBPIXELS) / _SUBPIXELS
+    return int(np.rint(x * _SUBPIXELS)), int(np.rint(y * _SUBPIXELS))

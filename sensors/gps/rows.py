@@ -40,8 +40,8 @@ class Rows:
 
 def to_records(
     rows: Rows, file: int, options: TraceFiles, period: tuple[float, float] | None
-) -> tuple[np.ndarray, Counter[str]]:
-    """The usable fixes, and how many others each rule removed."""
+) -> tuple[np.ndarray, Counter[str], CRS]:
+    """The usable fixes, how many others each rule removed, and the CRS that they were in."""
     is_null = (np.abs(rows.x) < 1e-4) & (np.abs(rows.y) < 1e-4)
     crs = rows.crs or _find_crs(rows, ~is_null, options)
     lon, lat = (rows.x, rows.y) if crs == LONLAT else crs.transformer_to_crs(LONLAT)(rows.x, rows.y)
@@ -70,7 +70,7 @@ def to_records(
     for rule, fails in rules.items():
         removed[rule] = int(np.count_nonzero(keep & fails))
         keep &= ~fails
-    return records if keep.all() else records[keep], removed
+    return records if keep.all() else records[keep], removed, crs
 
 
 def _find_crs(rows: Rows, is_placed: np.ndarray, options: TraceFiles) -> CRS:

@@ -1,8 +1,10 @@
-"""Opening files that may be compressed."""
+"""Opening files that may be compressed, and reading ahead in them."""
 
 import lzma
 import zipfile
-from typing import IO
+from collections.abc import Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import IO, TypeVar
 
 import pyarrow as pa
 
@@ -10,6 +12,7 @@ from sensors.errors import InputError
 from sensors.expansion import check_zip, limited
 
 COMPRESSIONS = (".gz", ".bz2", ".zst", ".xz", ".zip")
+Batch = TypeVar("Batch")
 
 
 def first_lines(path: str) -> list[str]:
@@ -30,3 +33,12 @@ def open_bytes(path: str) -> IO[bytes]:
             raise InputError(f"it holds {len(files)} files; expected one. Unpack it into a folder.")
         check_zip(archive)
         return archive.open(files[0])
+
+
+def read_ahead(batches: Iterator[Batch]) -> Generator[Batch, None, None]:
+    """Make the next batch on another thread while this one is used."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, batches, None)
+        while (batch := coming.result()) is not None:
+            coming = pool.submit(next, batches, None)
+            yield batch

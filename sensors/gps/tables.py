@@ -5,6 +5,7 @@ import json
 import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -26,7 +27,7 @@ from sensors.gps.columns import (
 )
 from sensors.gps.options import SPEED_UNITS, TraceFiles
 from sensors.gps.rows import LOOSE, Rows
-from sensors.gps.streams import open_bytes
+from sensors.gps.streams import open_bytes, read_ahead
 from sensors.gps.times import Clock
 from sensors.grid import LONLAT
 
@@ -83,8 +84,9 @@ def read_text(path: str, layout: Layout, options: TraceFiles) -> Iterator[Rows]:
                 check_utf8=False,
             ),
         )
-        for batch in batches:
-            yield table.rows(batch.columns)
+        with closing(read_ahead(iter(batches))) as parsed:
+            for batch in parsed:
+                yield table.rows(batch.columns)
 
 
 def read_parquet(path: str, options: TraceFiles) -> Iterator[Rows]:

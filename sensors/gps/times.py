@@ -1,5 +1,6 @@
 """Times, however they are spelled, as float64 seconds since 1970 in UTC."""
 
+import re
 import warnings
 
 import numpy as np
@@ -17,6 +18,7 @@ FIRST_DATE = 1e8
 _LAST_DATE = 4.2e9
 _SPREADSHEET_EPOCH = -25_569 * DAY
 _PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
+_NUMBER = r"-?[\d\s,]*\.?[\d,]*(?:[eE]\+?\d+)?"
 _NUMERIC_DATE = r"^(?P<first>\d\d?)(?P<mark>[./-])(?P<second>\d\d?)[./-]\d{2,4}\b"
 _HAS_ZONE = r":\d\d.*(?:Z|UTC|GMT|[+-]\d\d:?(?:\d\d)?)$"
 
@@ -32,21 +34,22 @@ class Clock:
         """NaN for an empty cell. `dates` complete times of day."""
         if pa.types.is_timestamp(cells.type):
             return self._from_stamps(cells)
-        sample = to_text(cells.drop_null()[:20])
-        if sample.str.fullmatch(r"-?[\d\s,]*\.?[\d,]*(?:[eE]\+?\d+)?").mean() > 0.5:
+        first = cells.drop_null()[:20].cast(pa.string()).to_pylist()
+        sample = [cell.strip()[:64] for cell in first]
+        if sum(bool(re.fullmatch(_NUMBER, cell)) for cell in sample) > len(sample) / 2:
             seconds = self._from_numbers(to_numbers(cells, "time"))
             if dates is not None and (seconds < FIRST_DATE).sum() > len(seconds) / 2:
                 raise InputError(
-                    f"beside a date, the time is '{sample.iloc[0]}'; expected hh:mm:ss. "
+                    f"beside a date, the time is '{sample[0]}'; expected hh:mm:ss. "
                     "If it counts seconds, write `columns: {date: null}`."
                 )
             return seconds
         cells = cells.cast(pa.string())
-        if sample.str.match(r"\d\d?:\d\d").any():
+        if any(re.match(r"\d\d?:\d\d", cell) for cell in sample):
             text = to_text(cells)
             days = "1970-01-01" if dates is None else to_text(dates).str.replace(" 00:00:00", "")
             return self._from_text((days + " " + text).where((text != "") & (days != ""), ""))
-        zone = "UTC" if sample.str.contains(_HAS_ZONE).any() else None
+        zone = "UTC" if any(re.search(_HAS_ZONE, cell) for cell in sample) else None
         try:
             return self._from_stamps(cells.cast(pa.timestamp("us", zone)))
         except pa.ArrowInvalid:

@@ -12,6 +12,7 @@ from pathlib import Path
 import dask
 import numpy as np
 import pandas as pd
+from odc.geo import CRS
 from odc.geo.geobox import GeoBox
 
 from sensors.errors import InputError
@@ -20,6 +21,8 @@ from sensors.gps.formats import DAMAGE, open_rows
 from sensors.gps.options import TraceFiles
 from sensors.gps.places import Part, cells_within, summarise, surroundings
 from sensors.gps.rows import LOOSE, RECORD, to_records
+from sensors.gps.streams import read_ahead
+from sensors.grid import crs_name
 from sensors.scratch import scratch_folder
 
 PART_FIXES = 500_000
@@ -44,15 +47,17 @@ class Traces:
         period: tuple[float, float] | None = None,
     ) -> None:
         self.tallies = Counter[str]()
+        self.crs: CRS | None = None
+        """That of the first file. The parts are in WGS 84."""
 
         def batches() -> Iterator[np.ndarray]:
             self.tallies.clear()
             for number, path in enumerate(files):
                 yield from self._read(path, number, options, period)
 
-        cleaned = self._clean_in_turn(_read_ahead(batches()), limits)
+        cleaned = self._clean_in_turn(read_ahead(batches()), limits)
         if cleaned is None:
-            cleaned = self._clean_by_bucket(_read_ahead(batches()), limits)
+            cleaned = self._clean_by_bucket(read_ahead(batches()), limits)
         self.parts = [part for part, _, _ in cleaned]
         for _, _, tallies in cleaned:
             self.tallies.update(tallies)
@@ -60,8 +65,9 @@ class Traces:
         self.places = summarise(pd.concat([places for _, places, _ in cleaned]))
 
     @property
-    def counts(self) -> dict[str, object]:
+    def facts(self) -> dict[str, object]:
         return {
+            "crs": crs_name(self.crs),
             "fixes": int(self.places["count"].sum()),
             "trips": self.tallies["trips"],
             "removed": {rule: self.tallies[rule] for rule in RULES},
@@ -90,9 +96,10 @@ class Traces:
     ) -> Iterator[np.ndarray]:
         try:
             for rows in open_rows(path, options):
-                records, removed = to_records(rows, number, options, period)
+                records, removed, crs = to_records(rows, number, options, period)
                 self.tallies.update(removed, read=len(rows.x))
                 if len(records):
+                    self.crs = self.crs or crs
                     yield records
         except InputError as error:
             message = str(error)
@@ -166,15 +173,6 @@ class Traces:
                 "`columns: {trip: ID}` (or `{trip: null}` for unconnected points). Else check "
                 "that times are to the second, `time_unit`, `crs` and `max_speed`."
             )
-
-
-def _read_ahead(batches: Iterator[np.ndarray]) -> Batches:
-    """Parse the next batch on another thread while this one is stored."""
-    with ThreadPoolExecutor(1) as pool:
-        coming = pool.submit(next, batches, None)
-        while (records := coming.result()) is not None:
-            coming = pool.submit(next, batches, None)
-            yield records
 
 
 def _gather(first: np.ndarray, batches: Batches) -> np.ndarray:

@@ -88,6 +88,15 @@ def test_a_trip_counts_once_and_opposite_directions_share_an_axis(gps):
     np.testing.assert_allclose(pixel[[1, 3, 4]], [2, 0, 1], atol=1e-3)
 
 
+def test_a_busy_road_keeps_every_trip(gps):
+    """It has more fixes than a tile's queue holds."""
+    trips = eastwards().merge(pd.DataFrame({"vehicle": range(1500)}), "cross")
+    points, lines = gps(trips, bands=["points", "trips"]).layer(GRID).values
+    assert points.sum() == len(trips)
+    np.testing.assert_array_equal(lines[50, 10:171], 1500)
+    assert lines.sum() == 161 * 1500
+
+
 def test_headings_follow_the_grid(gps, tmp_path):
     source = gps(eastwards())
     rasterize(source.path, tmp_path / "gps.tif", resolution=1)

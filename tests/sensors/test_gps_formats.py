@@ -230,3 +230,11 @@ def test_real_recordings(data):
     assert len(ours) == 154
     columns = ["lon", "lat", "time"]
     np.testing.assert_allclose(ours[columns], gpsbabel[columns], rtol=0, atol=1e-6)
+
+
+def test_the_crs_described_is_that_of_the_file(tmp_path):
+    for text, crs in (CLEAN, None), ("x,y\n532000,4554000\n", "EPSG:32629"):
+        (tmp_path / "a.csv").write_text(text)
+        assert open_source("gps", tmp_path / "a.csv", crs=crs).describe()["crs"] == (
+            crs or "EPSG:4326"
+        )
