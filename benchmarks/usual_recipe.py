@@ -26,7 +26,7 @@ HAS_BF16 = any(torch.cpu.get_capabilities().get(name) for name in ("avx512_bf16"
 
 
 def peer_unet(pretrained=True):
-    weights = "imagenet" if pretrained else None
+    weights = pretrained or None
     model = smp.Unet("tu-resnet34.tv_in1k", encoder_weights=weights, in_channels=4)
     return model.to(memory_format=torch.channels_last)
 

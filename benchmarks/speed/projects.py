@@ -17,7 +17,7 @@ def surveyed_town(folder: Path, area: int) -> None:
 def inspect(inputs: Path, _: Path) -> None:
     from fusion.inspection import inspect
 
-    inspect([inputs / "train" / name for name in FILES])
+    inspect([inputs / "train" / name for name in FILES], scale="power")
 
 
 def stack(inputs: Path, out: Path) -> None:
@@ -33,7 +33,7 @@ JOBS = {
         SIZES,
         surveyed_town,
         inspect,
-        "inspect" + "".join(f" {{inputs}}/train/{name}" for name in FILES),
+        "inspect --option scale=power" + "".join(f" {{inputs}}/train/{name}" for name in FILES),
     ),
     "stack": Job("m²", SIZES, surveyed_town, stack, "stack {inputs}/project.yaml --out {out}"),
 }
