@@ -55,8 +55,8 @@ class _Sweep:
         self.order = -1 if is_turned else 1
         steps = STEPS[:, :: self.order]
         gains = np.stack([_gains(evidence, step) for step in steps])
-        self.gains = np.ascontiguousarray(gains.swapaxes(1, 2) if is_turned else gains)
-        self.behind, self.ahead = (_accumulate(self.gains, way, TURN, MEMORY) for way in (-1, 1))
+        gains = np.ascontiguousarray(gains.swapaxes(1, 2) if is_turned else gains)
+        self.behind, self.ahead = (_accumulate(gains, way, TURN, MEMORY) for way in (-1, 1))
         best = (self.behind + self.ahead).max(axis=0)
         self.best = best.T if is_turned else best
 
