@@ -18,6 +18,7 @@ import numpy as np
 import xarray as xr
 from odc.geo.geobox import GeoBox
 
+from sensors.grid import corner_in
 from sensors.jobs import compute
 from sensors.keeping import Chunks, Index, map_kept
 from sensors.layer import as_layer, grid_of
@@ -111,14 +112,15 @@ def collect(
     *layers: xr.DataArray,
     halo: int = 0,
     keep: tuple[str, object] | None = None,
+    reread: bool = False,
 ) -> list[Result]:
     """Compute `measure(window, *pixels)` for each chunk, row by row, and return the results.
 
     `window` is the chunk's own grid. The pixels reach `halo` beyond it, as in `map_chunks`.
     With `keep`, a name and the settings of a measure that returns a tuple of arrays, a job keeps
-    each result for a rerun.
+    each result for a rerun. For `reread`, see `with_halo`.
     """
-    arrays = [with_halo(layer, halo) for layer in layers]
+    arrays = [with_halo(layer, halo, reread=reread) for layer in layers]
     (kind, facts), work = keep or (None, None), partial(_measure, measure)
     results = map_kept(work, arrays, grid_of(layers[0]), halo=halo, kind=kind, facts=facts)
     return compute(*results.to_delayed().ravel())
@@ -138,13 +140,23 @@ def windows(grid: GeoBox, size: int) -> list[tuple[slice, slice]]:
     ]
 
 
-def with_halo(layer: xr.DataArray, halo: int, chunk: tuple[int, int] | None = None) -> da.Array:
-    """A layer's pixels in chunks that each reach `halo` further, with NaN beyond the grid."""
+def with_halo(
+    layer: xr.DataArray, halo: int, chunk: tuple[int, int] | None = None, *, reread: bool = False
+) -> da.Array:
+    """A layer's pixels in chunks that each reach `halo` further, with NaN beyond the grid.
+
+    With `reread`, for a `(band, y, x)` layer that is cheap to read, no chunk waits for its
+    neighbours. The pixels may then be a view of the layer's own.
+    """
+    if reread and isinstance(layer.data, np.ndarray):
+        grid = grid_of(layer)
+        layer = generate(partial(_view, layer.data, grid), grid, [""] * len(layer))
     sizes = chunk or (max(chunk_size(), halo),) * 2
     leading = (-1,) * (layer.ndim - 2)
     array = layer.data
     if not isinstance(array, da.Array):
         array = da.from_array(array, (*leading, *sizes), name=False)
+    reader = _READERS.get((array.name, chunk_size())) if reread else None
     array = array.rechunk((*leading, *sizes))
     if halo == 0:
         return array
@@ -152,7 +164,10 @@ def with_halo(layer: xr.DataArray, halo: int, chunk: tuple[int, int] | None = No
     axes = (array.ndim - 2, array.ndim - 1)
     array = array.rechunk({axis: _without_sliver(array.chunks[axis], halo) for axis in axes})
     depth = {axis: halo if array.numblocks[axis] > 1 else 0 for axis in axes}
-    inner = da.overlap.overlap_internal(array, dict.fromkeys(range(axes[0]), 0) | depth)
+    if reader:
+        inner = reader.array(array.chunks, (halo, halo), before=halo)
+    else:
+        inner = da.overlap.overlap_internal(array, dict.fromkeys(range(axes[0]), 0) | depth)
     return inner.map_blocks(
         _pad_edges,
         halo,
@@ -175,6 +190,11 @@ def with_overlap(layer: xr.DataArray, steps: Sequence[int], overlaps: Sequence[i
     chunks = ((*sizes[:-1], sizes[-1] + more) for sizes, more in zip(cores, overlaps, strict=True))
     depths = {1: (0, overlaps[0]), 2: (0, overlaps[1])}
     return da.overlap.overlap_internal(array.rechunk((-1, *chunks)), depths)
+
+
+def _view(pixels: np.ndarray, grid: GeoBox, window: GeoBox) -> np.ndarray:
+    left, top = corner_in(window, grid)
+    return pixels[:, top : top + window.height, left : left + window.width]
 
 
 def _without_sliver(sizes: tuple[int, ...], halo: int) -> tuple[int, ...]:
@@ -200,12 +220,20 @@ class _Reader:
     compact: Sendable
 
     def array(
-        self, chunks: Chunks, overlaps: Sequence[int] = (0, 0), *, is_compact: bool = False
+        self,
+        chunks: Chunks,
+        overlaps: Sequence[int] = (0, 0),
+        *,
+        before: int = 0,
+        is_compact: bool = False,
     ) -> da.Array:
-        """Each of these chunks with `overlaps` more rows and columns."""
+        """Each of these chunks with `overlaps` more rows and columns after it, and some before."""
         rows, columns = (
-            [slice(start, stop + more) for start, stop in pairwise(accumulate(axis, initial=0))]
-            for axis, more in zip(chunks[1:], overlaps, strict=True)
+            [
+                slice(max(start - before, 0), min(stop + more, size))
+                for start, stop in pairwise(accumulate(axis, initial=0))
+            ]
+            for axis, more, size in zip(chunks[1:], overlaps, self.grid.shape, strict=True)
         )
         name = unique_name("read")
         sizes = (tuple(span.stop - span.start for span in axis) for axis in (rows, columns))

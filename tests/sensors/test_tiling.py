@@ -101,6 +101,14 @@ def test_overlaps_that_are_read_equal_those_that_are_joined(height, width, step,
     np.testing.assert_array_equal(read, joined)
 
 
+@given(sides, sides, st.integers(5, 50), st.integers(0, 9))
+def test_halos_that_are_read_again_equal_those_that_are_joined(height, width, size, halo):
+    with tiling.chunked(size):
+        read, joined = (tiling.with_halo(noise(height, width), halo, reread=r) for r in (1, 0))
+    assert read.chunks == joined.chunks
+    np.testing.assert_array_equal(read, joined)
+
+
 def test_only_whole_chunks_of_plain_integers_stay_integers(tmp_path):
     pixels = np.random.default_rng(0).integers(1, 256, (1, 24, 40), "u1")
     pixels[0, 3, 30] = 0
