@@ -109,6 +109,9 @@ def _full_scale(rasters: Sequence[RasterFile]) -> float:
     first = rasters[0]
     if first.dtype == "uint8" and first.scales[0] < 1 / 250 and len(first.bands) == 1:
         return 1.0
+    is_bytes = (first.dtype, first.scales[0]) == ("uint8", 1)
+    if is_bytes and len(first.bands) == 1 and _shows_greys(first):
+        return 255.0
     samples = []
     for raster in rasters:
         layer = raster.own_layer([str(band) for band in raster.bands])
@@ -117,7 +120,6 @@ def _full_scale(rasters: Sequence[RasterFile]) -> float:
     values = np.unique(found[~np.isnan(found)])
     low, high = values[0], float(values[-1])
     may_hide_target = high == 0 and first.nodata == 255 and np.isnan(found).any()
-    is_bytes = (first.dtype, first.scales[0]) == ("uint8", 1)
     if is_bytes and (values.tolist() == [0, 1, 255] or may_hide_target):
         raise InputError(
             f"{first.path} holds {'0, 1 and 255' if high else 'only 0 besides its nodata of 255'}, "
@@ -135,6 +137,13 @@ def _full_scale(rasters: Sequence[RasterFile]) -> float:
         "bytes from 0 to 255, or a mask of 0 and one other value. Rescale it, or give it a scale "
         "tag (gdal_edit -scale)."
     )
+
+
+def _shows_greys(raster: RasterFile) -> bool:
+    """Whether a glance settles that bytes run up to 255, which spares reading them all twice."""
+    middle = (slice(size // 2, min(size // 2 + 256, size)) for size in raster.grid.shape)
+    values = np.unique(np.fmax(raster.read_window(*middle), 0))
+    return len(values) > 3 and bool(values[-1] > 100)
 
 
 def _some_values(path: str, window: GeoBox, pixels: np.ndarray) -> np.ndarray:

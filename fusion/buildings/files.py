@@ -1,7 +1,7 @@
 """`geofuse buildings`: probability or mask files to a GeoPackage."""
 
 from collections.abc import Sequence
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 import geopandas as gpd
 import xarray as xr
@@ -10,13 +10,14 @@ from odc.geo.geobox import GeoBox
 from fusion.buildings.extract import DEFAULTS, extract_buildings, write_buildings
 from fusion.buildings.heads import HEADS
 from fusion.probability import Probabilities
-from sensors.elevation import Elevation
 from sensors.errors import InputError
 from sensors.files import AnyPaths, PathLike, check_output, check_suffix
 from sensors.jobs import file_job
 from sensors.layer import grid_of
 from sensors.source import parse_options
-from sensors.stack import overlaps, whereabouts
+
+if TYPE_CHECKING:
+    from sensors.elevation import Elevation
 
 
 def buildings(
@@ -40,6 +41,8 @@ def buildings(
     settings, layers = source.settings(DEFAULTS, threshold=threshold), source.layers()
     heights, others = None, []
     if height is not None:
+        from sensors.elevation import Elevation
+
         elevation = parse_options(Elevation, {"path": height, "crs": crs}, "height")
         check_output(out_path, inputs=elevation.files, overwrite=overwrite)
         heights = _heights(elevation, [grid_of(layer) for layer in layers])
@@ -50,7 +53,9 @@ def buildings(
     return polygons
 
 
-def _heights(elevation: Elevation, grids: Sequence[GeoBox]) -> list[xr.DataArray]:
+def _heights(elevation: "Elevation", grids: Sequence[GeoBox]) -> list[xr.DataArray]:
+    from sensors.stack import overlaps, whereabouts
+
     footprints = elevation.footprints()
     if not overlaps(footprints, [grid.extent for grid in grids]):
         raise InputError(

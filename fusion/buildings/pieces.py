@@ -6,7 +6,6 @@ cannot change a result.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from typing import Any
 
 import numpy as np
 import rasterio.features
@@ -99,16 +98,23 @@ class Pieces:
 
 
 def _outlines(numbers: np.ndarray, present: np.ndarray, corner: tuple[int, int]) -> np.ndarray:
-    if not len(present):
-        return np.empty(0, object)
     shapes = rasterio.features.shapes(numbers, numbers > 0, transform=Affine.translation(*corner))
-    polygons, owners = zip(*((_polygon(shape), number) for shape, number in shapes), strict=True)
-    return _unite(np.array(polygons), np.searchsorted(present, owners))
+    rings, owners, groups = [], [], []
+    for index, (shape, number) in enumerate(shapes):
+        rings += map(np.array, shape["coordinates"])
+        owners += [index] * len(shape["coordinates"])
+        groups.append(number)
+    polygons = polygons_of(rings, np.array(owners))
+    return _unite(polygons, np.searchsorted(present, groups)) if rings else polygons
 
 
-def _polygon(shape: dict[str, Any]) -> shapely.Polygon:
-    shell, *holes = map(shapely.linearrings, shape["coordinates"])
-    return shapely.polygons(shell, holes or None)
+def polygons_of(rings: Sequence[np.ndarray], owners: np.ndarray) -> np.ndarray:
+    """From the corners of rings, and the polygon of each. A polygon's first ring is its outer."""
+    if not rings:
+        return np.empty(0, object)
+    ring_of = np.repeat(np.arange(len(rings)), list(map(len, rings)))
+    closed = shapely.linearrings(np.concatenate(rings), indices=ring_of)
+    return shapely.polygons(closed, indices=owners)
 
 
 def _unite(polygons: np.ndarray, groups: np.ndarray) -> np.ndarray:

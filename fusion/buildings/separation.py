@@ -14,7 +14,7 @@ def number_buildings(bands: np.ndarray, settings: PixelSettings) -> tuple[np.nda
 
     What no core reaches gets numbers of its own.
     """
-    bands = np.nan_to_num(bands)
+    bands = np.fmax(bands, 0)
     mask = bands[0] >= np.float32(settings.threshold)
     cores = mask if settings.wall is None else mask & _clear_of_walls(bands, mask, settings)
     mask, cores = (trim(pixels, settings.context) for pixels in (mask, cores))

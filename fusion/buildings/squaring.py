@@ -3,6 +3,7 @@
 import numpy as np
 import shapely
 
+from fusion.buildings.pieces import polygons_of
 from fusion.buildings.walls import FREE_FEE, find_axis, fit_walls
 
 SQUARE_SHARE = 0.6
@@ -18,11 +19,10 @@ def square_off(outlines: np.ndarray, fee: float) -> np.ndarray:
     polygons, waiting = outlines.copy(), np.arange(len(outlines))
     for trial in (fee, fee / 5):
         pixels = outlines[waiting]
-        fitted = np.array([_fit_polygon(outline, trial) for outline in pixels], object)
+        fitted = _fit_polygons(pixels, trial)
         for index in np.flatnonzero(~shapely.is_valid(fitted)):
             fitted[index] = _untangled(fitted[index])
-        change = shapely.area(shapely.symmetric_difference(fitted, pixels))
-        is_close = change <= MAX_CHANGE * shapely.area(pixels)
+        is_close = _are_close(fitted, pixels)
         polygons[waiting[is_close]], waiting = fitted[is_close], waiting[~is_close]
     polygons = shapely.simplify(polygons, 0.05)
     is_simpler = shapely.get_num_coordinates(polygons) < shapely.get_num_coordinates(outlines)
@@ -45,28 +45,42 @@ def share_walls(polygons: np.ndarray, pixel: float) -> tuple[np.ndarray, np.ndar
     return parts[kept], owners[kept]
 
 
-def _fit_polygon(outline: shapely.Polygon, fee: float) -> shapely.Polygon:
-    rings = [shapely.get_coordinates(r).view(complex).ravel() for r in shapely.get_rings(outline)]
-    points = [_edge_midpoints(ring) for ring in rings]
-    # A small ring pays less, or it could not afford four walls.
-    fees = [min(fee, (len(each) / 20) ** 3) for each in points]
-    axis = find_axis(points[0], fees[0])
+def _are_close(fitted: np.ndarray, pixels: np.ndarray) -> np.ndarray:
+    allowed = MAX_CHANGE * shapely.area(pixels)
+    # The difference lies in a band along the walls. Mostly, that settles it without an overlay.
+    change = np.full(len(pixels), np.inf)
+    few = shapely.get_num_coordinates(pixels) < 1000  # The distance takes quadratic time.
+    change[few] = shapely.hausdorff_distance(fitted[few], pixels[few]) * shapely.length(fitted[few])
+    unsure = ~(change <= allowed)
+    change[unsure] = shapely.area(shapely.symmetric_difference(fitted[unsure], pixels[unsure]))
+    return change <= allowed
+
+
+def _fit_polygons(outlines: np.ndarray, fee: float) -> np.ndarray:
+    rings, owners = shapely.get_rings(outlines, return_index=True)
+    vertices = shapely.get_coordinates(rings).view(complex).ravel()
+    each_ring = np.split(vertices, shapely.get_num_coordinates(rings).cumsum())[:-1]
     fitted = []
-    for ring, own_points, own_fee in zip(rings, points, fees, strict=True):
-        corners, share = fit_walls(own_points, axis, own_fee)
+    for ring, is_outer in zip(each_ring, np.diff(owners, prepend=-1), strict=True):
+        points = _edge_midpoints(ring)
+        # A small ring pays less, or it could not afford four walls.
+        own_fee = min(fee, (len(points) / 20) ** 3)
+        if is_outer:
+            axis = find_axis(points, own_fee)
+        corners, share = fit_walls(points, axis, own_fee)
         if share < SQUARE_SHARE:
-            corners, _ = fit_walls(own_points, 0j, own_fee / FREE_FEE)
-        kept = corners if len(corners) >= 3 else ring
-        fitted.append(shapely.linearrings(kept.real, kept.imag))
-    return shapely.polygons(fitted[0], fitted[1:] or None)
+            corners, _ = fit_walls(points, 0j, own_fee / FREE_FEE)
+        fitted.append((corners if len(corners) >= 3 else ring).view(float).reshape(-1, 2))
+    return polygons_of(fitted, owners)
 
 
 def _edge_midpoints(ring: np.ndarray) -> np.ndarray:
     """The middle of each pixel edge, starting furthest out, which is near a corner."""
-    sides = np.diff(ring)
-    steps = np.repeat(np.sign(sides), np.abs(sides).astype(int))
-    ends = ring[0] + np.cumsum(steps)
-    return np.roll(ends - steps / 2, -1 - np.abs(ends - ends.mean()).argmax())
+    sides = ring[1:] - ring[:-1]
+    steps = np.sign(sides).repeat(np.abs(sides).astype(int))
+    ends = ring[0] + steps.cumsum()
+    middles, start = ends - steps / 2, np.abs(ends - ends.sum() / len(ends)).argmax() + 1
+    return np.concatenate([middles[start:], middles[:start]])
 
 
 def _untangled(polygon: shapely.Polygon) -> shapely.Polygon:
