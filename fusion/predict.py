@@ -14,7 +14,7 @@ from fusion.device import Device
 from fusion.inference import Predictor
 from fusion.inference.ensemble import joint_card, mean_layer
 from fusion.mapper import Mapper
-from fusion.results import PROBABILITY, REPORT, SCORES, SEEN, Timings, result_folder
+from fusion.results import MODEL, PROBABILITY, REPORT, SCORES, SEEN, Timings, result_folder
 from sensors import tiling
 from sensors.errors import InputError, suggest
 from sensors.files import AnyPaths, PathLike
@@ -39,10 +39,12 @@ def predict(
 ) -> Path:
     """Write a model's probabilities, vectors and report for new files.
 
+    A model is its file, or the folder of a run.
     Each source is a path, or adapter options that include `path`. Any but one may be left out.
     `flips` averages over the eight symmetries of the square, and `ensemble` over further models.
     """
-    paths, timings = [model, *ensemble], Timings()
+    paths = [Path(path, MODEL) if Path(path).is_dir() else path for path in (model, *ensemble)]
+    timings = Timings()
     models = [Model.load(path) for path in paths]
     card = joint_card(paths, [each.card for each in models])
     opened = {name: _open_input(card, name, entry) for name, entry in sources.items()}

@@ -3,6 +3,7 @@
 import atexit
 import gc
 import sys
+from typing import Annotated
 
 import typer
 
@@ -20,6 +21,24 @@ app.add_typer(files.commands)
 app.add_typer(diff.commands)
 app.add_typer(trace.commands)
 app.add_typer(exchange.commands)
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        typer.echo(version("geofuse"))
+        raise typer.Exit
+
+
+Version = Annotated[
+    bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
+]
+
+
+@app.callback()
+def _options(version: Version = False) -> None:
+    pass
 
 
 def main() -> None:

@@ -45,8 +45,18 @@ def show(facts: Mapping[str, Any], as_json: bool = False) -> None:
         typer.echo(json.dumps(facts, indent=2))
         return
     for key, value in facts.items():
-        text = f"{value:.4g}" if isinstance(value, float) else value
-        typer.echo(f"{key:<19} {text if isinstance(text, str) else json.dumps(text)}")
+        for line in filter(None, map(_plain, value if key == "problems" else [value])):
+            typer.echo(f"{key:<19} {line}")
+
+
+def _plain(value: object) -> str:
+    if isinstance(value, Mapping):
+        return ", ".join(f"{key}: {text}" for key in value if (text := _plain(value[key])))
+    if isinstance(value, list | tuple):
+        return ", ".join(f"({_plain(x)})" if isinstance(x, dict) else _plain(x) for x in value)
+    if isinstance(value, float):
+        return f"{value:.4g}" if abs(value) < 1 else str(round(value, 4)).removesuffix(".0")
+    return "" if value is None else str(value)
 
 
 def assignments(words: Sequence[str], form: str) -> list[tuple[str, str]]:

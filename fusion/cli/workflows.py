@@ -1,8 +1,9 @@
 """Commands that work on a project or a model."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -19,16 +20,23 @@ from fusion.cli.shared import (
     yaml_value,
 )
 
+if TYPE_CHECKING:
+    from fusion.project import Project
+
 commands = typer.Typer()
 
 ProjectFile = Annotated[
-    Path, typer.Argument(metavar="PROJECT.yaml", help="Or the folder of a known dataset.")
+    Path,
+    typer.Argument(metavar="PROJECT.yaml", help="Or a folder with one, or of a known dataset."),
 ]
 _OUT_HELP = "The folder for the results."
 Out = Annotated[Path, typer.Option(metavar="DIR", help=_OUT_HELP)]
 Device = Annotated[str | None, typer.Option(help="cuda, mps or cpu. Default: the best there is.")]
 ChunkSize = Annotated[
     int | None, typer.Option(min=64, help="Pixels a chunk side. It changes memory, not results.")
+]
+Crops = Annotated[
+    int | None, typer.Option(min=1, help="The training budget. Default: the project's.")
 ]
 TownSize = Annotated[int, typer.Option(help="The town's side in metres, from 256.")]
 
@@ -82,6 +90,7 @@ def run(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Only show the grid, the sizes and the steps.")
     ] = False,
+    crops: Crops = None,
     chunk_size: ChunkSize = None,
     device: Device = None,
     workers: Workers = None,
@@ -93,7 +102,7 @@ def run(
     if dry_run:
         from fusion.plan import as_text, plan
 
-        typer.echo(as_text(plan(project, out or ".")))
+        typer.echo(as_text(plan(_budgeted(project, crops), out or ".")))
         return
     if out is None:
         raise typer.BadParameter("name a folder for the results.", param_hint="--out")
@@ -101,7 +110,8 @@ def run(
     from fusion.run import run
 
     with on_cluster(workers, scheduler, scratch):
-        _show_scores(run(project, out, chunk_size=chunk_size, device=device, overwrite=overwrite))
+        loaded = _budgeted(project, crops)
+        _show_scores(run(loaded, out, chunk_size=chunk_size, device=device, overwrite=overwrite))
     typer.echo(f"Open {out / 'report.html'}")
 
 
@@ -125,12 +135,16 @@ def stack(
 
 @commands.command()
 def train(
-    project: ProjectFile, out: Out, device: Device = None, overwrite: Overwrite = False
+    project: ProjectFile,
+    out: Out,
+    crops: Crops = None,
+    device: Device = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Train the model only. Run it again to resume."""
     from fusion.training.train import train
 
-    typer.echo(train(project, out, device=device, overwrite=overwrite))
+    typer.echo(train(_budgeted(project, crops), out, device=device, overwrite=overwrite))
 
 
 @commands.command()
@@ -153,9 +167,7 @@ def compare(
         str, typer.Option(metavar="none,lee", help="Speckle filters. Default: the project's.")
     ] = "",
     seeds: Annotated[int, typer.Option(min=1, help="How many seeds to train each with.")] = 1,
-    crops: Annotated[
-        int | None, typer.Option(min=1, help="The budget of each. Default: the project's.")
-    ] = None,
+    crops: Crops = None,
     buffer: Annotated[float | None, typer.Option(help="For line scores, in metres.")] = None,
     snap: Annotated[float | None, typer.Option(help="How far APLS snaps, in metres.")] = None,
     chunk_size: ChunkSize = None,
@@ -186,7 +198,7 @@ def compare(
 
 @commands.command()
 def predict(
-    model: Path,
+    model: Annotated[Path, typer.Argument(help="A model, or the folder of a run.")],
     sources: Annotated[list[str], typer.Argument(metavar="NAME=PATH...")],
     out: Out,
     option: Annotated[
@@ -212,8 +224,9 @@ def predict(
     overwrite: Overwrite = False,
 ) -> None:
     """Apply a model to new files. A source may be left out, or named more than once."""
+    form = "NAME=PATH, as in image=tiles/*.tif, with a source's name from the model's project"
     entries: dict[str, dict[str, Any]] = {}
-    for name, path in assignments(sources, "NAME=PATH, as in image=tiles/*.tif"):
+    for name, path in assignments(sources, form):
         entries.setdefault(name, {"path": []})["path"].append(path)
     for dotted, value in adapter_options(option).items():
         name, _, key = dotted.partition(".")
@@ -235,6 +248,14 @@ def predict(
             overwrite=overwrite,
         )
     typer.echo(out)
+
+
+def _budgeted(path: Path, crops: int | None) -> "Project":
+    from fusion.project import load_project
+
+    project = load_project(path)
+    training = project.training.model_copy(update={"crops": crops})
+    return replace(project, training=training) if crops else project
 
 
 def _show_scores(scores: Mapping[str, Any]) -> None:
