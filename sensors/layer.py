@@ -6,6 +6,7 @@ the cosine and sine of twice its angle, anticlockwise from grid east, and turns 
 """
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import xarray as xr
@@ -19,7 +20,7 @@ def as_layer(
 ) -> xr.DataArray:
     """Label a numpy or dask array of shape `(band, y, x)`."""
     each_unit = [units] * len(bands) if isinstance(units, str) else list(units)
-    coords = xr_coords(grid, dims=("y", "x")) | {"band": list(bands), "units": ("band", each_unit)}
+    coords = _coords(grid) | {"band": list(bands), "units": ("band", each_unit)}
     layer = xr.DataArray(pixels, coords, dims=("band", "y", "x")).rename(None)
     layer.encoding["grid_mapping"] = "spatial_ref"
     return layer
@@ -32,7 +33,13 @@ def read_moved(
     if not (east or north):
         return read(grid)
     back = Affine.translation(-east, -north) @ grid.transform
-    return read(GeoBox(grid.shape, back, grid.crs)).assign_coords(xr_coords(grid, dims=("y", "x")))
+    return read(GeoBox(grid.shape, back, grid.crs)).assign_coords(_coords(grid))
+
+
+@lru_cache(maxsize=8)
+def _coords(grid: GeoBox) -> dict[Any, xr.DataArray]:
+    """Describing a CRS is slow, and a series asks for the same grid with each date."""
+    return xr_coords(grid, dims=("y", "x"))
 
 
 def grid_of(layer: xr.DataArray | xr.Dataset) -> GeoBox:

@@ -110,7 +110,8 @@ def open_dataset(path: PathLike) -> xr.Dataset:
         # All readers share one handle: with several on a file that holds text, HDF5 crashes.
         file = Path(path).resolve()
         version = file.stat().st_ino, file.stat().st_mtime_ns
-        handle = CachingFileManager(netCDF4.Dataset, str(file), mode="r", manager_id=version)
+        opener: Any = netCDF4.Dataset
+        handle = CachingFileManager(opener, str(file), mode="r", manager_id=version)
         return read(NetCDF4DataStore(handle, mode="r"))
     except (OSError, ValueError, KeyError) as error:
         raise InputError(

@@ -191,7 +191,8 @@ class SeriesSource(Source):
         if self.origin == "STAC items":
             return Locality()
         local = local_files(self.whole_rasters() if self.origin == "products" else ())
-        tiles, products = {file.path for file in local}, defaultdict(list)
+        tiles = {file.path for file in local}
+        products: dict[Path, list[Footprint]] = defaultdict(list)
         for each in self.series:
             if each.path not in tiles:
                 products[Path(each.path)] += each.footprints

@@ -166,7 +166,7 @@ def test_saved_composites_survive_the_dates_they_were_made_with(tmp_path):
 @pytest.mark.parametrize("suffix", [".zarr", ".nc"])
 def test_sensors_that_are_not_read_back_say_so(tmp_path, suffix):
     path = write_cube(cube_of(simulated_stack(tmp_path)), tmp_path / f"cubes/a{suffix}")
-    for sensor in ("lidar", "elevation"):
+    for sensor in ("lidar", "elevation", "gps"):
         for named in (path, path.parent, path.with_stem("*")):
             with pytest.raises(InputError, match=f"saved cube, from which {sensor} is not read"):
                 open_source(sensor, named).footprints()

@@ -155,7 +155,7 @@ def test_missing_table_is_named(tmp_path, kind):
     with pytest.raises(InputError, match=f"has no {kind} file .* for VH"):
         open_sentinel1(safe)
     assert len(radar_pixels(safe, polarisations=["VV"])) == 1
-    with pytest.raises(InputError, match="has GRD files for VV, VH; expected HH"):
+    with pytest.raises(InputError, match="has VV, VH; expected HH"):
         open_sentinel1(safe, polarisations=["HH"])
 
 
