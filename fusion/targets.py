@@ -22,8 +22,9 @@ from fusion.buildings.fit import fit_building_settings
 from fusion.buildings.heads import footprints_of
 from fusion.metrics import score_lines, score_polygons
 from fusion.metrics.sides import scene_layers
-from fusion.roads import RoadSettings, extract_roads, fit_road_settings, trace_mask, write_roads
+from fusion.roads import RoadSettings, extract_roads, trace_mask, write_roads
 from fusion.roads.attributes import with_attributes
+from fusion.roads.fit import fit_road_settings
 from fusion.training.settings import Head
 from sensors.errors import InputError
 from sensors.labels import Labels
@@ -165,5 +166,7 @@ TARGETS: dict[str, Target] = {target.name: target for target in (Roads(), Buildi
 
 def target_named(name: str | None, where: object) -> Target:
     if name not in TARGETS:
-        raise InputError(f"{where}: the target is {name}. Write `target: {' or '.join(TARGETS)}`.")
+        found = f"has the target '{name}'" if name else "has no target"
+        choices = " or ".join(f"`target: {each}`" for each in TARGETS)
+        raise InputError(f"{where} {found}. Write {choices}.")
     return TARGETS[name]

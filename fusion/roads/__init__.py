@@ -2,7 +2,6 @@
 
 from fusion.roads.extract import extract_roads, trace_mask
 from fusion.roads.files import read_roads, roads
-from fusion.roads.fit import fit_road_settings
 from fusion.roads.formats import write_roads
 from fusion.roads.graph import as_graph
 from fusion.roads.settings import RoadSettings
@@ -11,7 +10,6 @@ __all__ = [
     "RoadSettings",
     "as_graph",
     "extract_roads",
-    "fit_road_settings",
     "read_roads",
     "roads",
     "trace_mask",

@@ -45,8 +45,9 @@ def _extract_scene(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     grid = grid_of(layer)
     in_pixels = settings.in_pixels(Footprint.of(grid).resolution)
-    sketch = Skeleton.of(layer, in_pixels).bridged(in_pixels.bridge)
+    sketch = Skeleton.of(layer, in_pixels).bridged(in_pixels.bridge).sketch()
     lines, confidence = tidy_lines(sketch, in_pixels)
+    del sketch  # It is larger than the lines, which are about to be copied.
     # Lengths are measured in the scene's own zone: another scene's may be far from true here.
     own = metric_crs([grid.extent])
     placed = _place(lines, grid, own)

@@ -44,7 +44,7 @@ def fit_road_settings(
     bridges = np.array(BRIDGES) * max(resolution / COARSE_PIXEL, 1)
 
     def network(skeleton: Skeleton, settings: PixelSettings, bridge: float) -> Network:
-        lines, _ = tidy_lines(skeleton.bridged(bridge / resolution), settings)
+        lines, _ = tidy_lines(skeleton.bridged(bridge / resolution).sketch(), settings)
         return Network(edge_table(shapely.transform(lines, lambda xy: xy * resolution), None))
 
     as_drawn = AS_DRAWN.in_pixels(resolution)

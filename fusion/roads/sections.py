@@ -23,6 +23,7 @@ from sensors.spilling import sparing
 
 SPACING, FEWEST, MOST = 4.0, 3, 25
 """Metres between sections, and how many an edge has."""
+MOST_FOR_WIDTH = 11
 WIDEST, MAX_HALO = 60.0, 160
 """In metres, and in pixels to either side."""
 FAINTEST = 0.05
@@ -42,9 +43,9 @@ class Sections:
     crs: CRS
 
     @classmethod
-    def of(cls, edges: gpd.GeoDataFrame) -> "Sections":
+    def of(cls, edges: gpd.GeoDataFrame, most: int = MOST) -> "Sections":
         lines = edges.geometry.to_numpy()
-        counts = (shapely.length(lines) // SPACING).clip(FEWEST, MOST).astype(int)
+        counts = (shapely.length(lines) // SPACING).clip(FEWEST, most).astype(int)
         edge, starts = np.repeat(np.arange(len(lines)), counts), np.append(0, np.cumsum(counts))
         ends = np.empty((len(edge), 2), complex)
         for first in range(0, len(lines), BATCH_EDGES):
@@ -68,7 +69,7 @@ class Sections:
             halo = min(math.ceil(reach / abs(grid.resolution.x)), MAX_HALO) + 2
             if len(indexes[grid.crs].near(grid)):
                 chunk = partial(_measure_chunk, how, grid, halo, indexes[grid.crs])
-                parts += tiling.collect(chunk, layer, halo=halo)
+                parts += tiling.collect(chunk, layer, halo=halo, reread=True)
         if not parts:
             return pd.DataFrame({0: []}, index=np.empty(0, int))
         numbers, rows = map(np.concatenate, zip(*parts, strict=True))
@@ -105,8 +106,9 @@ def with_widths(edges: gpd.GeoDataFrame, probabilities: Iterable[xr.DataArray]) 
     if len(edges):
         layers = [layer[:1] for layer in probabilities]
         reach = max(WIDEST / 2, 8 * abs(grid_of(layers[0]).resolution.x))
+        sections = Sections.of(edges, MOST_FOR_WIDTH)
         with sparing():
-            measured = Sections.of(edges).measure(layers, reach, partial(_half_widths, reach))
+            measured = sections.measure(layers, reach, partial(_half_widths, reach))
         widths = measured[0].groupby(level=0).median().reindex(widths.index)
         # Across a stub between two junctions lies the length of another road.
         widths = widths.where(widths < edges.geometry.length.to_numpy())

@@ -36,12 +36,12 @@ class Skeleton:
         grid = grid_of(layer)
         trace, keep = partial(_trace_chunk, grid, settings), ("skeleton", settings)
         with sparing():
-            parts = tiling.collect(trace, layer, halo=settings.halo, keep=keep)
+            parts = tiling.collect(trace, layer, halo=settings.halo, keep=keep, reread=True)
         pixels, *ways = map(np.concatenate, zip(*parts, strict=True))
         pixels.sort()
         return cls(grid.width + 1, pixels, Ways(*ways), settings.threshold)
 
-    def bridged(self, budget: float) -> Sketch:
+    def bridged(self, budget: float) -> "Bridged":
         """The centre lines with the ways that cost no more than `budget`."""
         ways = self.ways
         stops = np.cumsum(ways.sizes)
@@ -64,10 +64,7 @@ class Skeleton:
         leaves = np.flatnonzero(taken & (ways.exits != TO_ROAD))
         leaves = leaves[np.argsort(tips[leaves, 0])]
         exits = find(pixels, tips[leaves, 1])
-        sketch = Sketch.of(pixels, self.stride, exits, self.threshold)
-        sketch.xy[sketch.node_at(exits)] += STEPS[ways.exits[leaves], ::-1] / 2
-        sketch.is_exit[sketch.node_at(exits)] = True
-        return sketch
+        return Bridged(self.stride, pixels, self.threshold, exits, ways.exits[leaves])
 
     def _are_shortcuts(self, bridges: np.ndarray, limits: np.ndarray) -> np.ndarray:
         """Whether each bridge in turn joins pixels more than its limit of steps apart."""
@@ -79,6 +76,24 @@ class Skeleton:
             tips, *list_links(tips, len(sketch.xy)), steps, limits, np.full((len(sketch.xy), 2), -1)
         )
         return steps[: len(bridges)] == 1
+
+
+@dataclass(frozen=True)
+class Bridged:
+    """A step of its own, so that the skeleton's pixels are freed before the sketch is made."""
+
+    stride: int
+    pixels: np.ndarray
+    threshold: float
+    exits: np.ndarray
+    """The positions of the pixels at which roads leave the data."""
+    sides: np.ndarray
+
+    def sketch(self) -> Sketch:
+        sketch = Sketch.of(self.pixels, self.stride, self.exits, self.threshold)
+        sketch.xy[sketch.node_at(self.exits)] += STEPS[self.sides, ::-1] / 2
+        sketch.is_exit[sketch.node_at(self.exits)] = True
+        return sketch
 
 
 def _trace_chunk(

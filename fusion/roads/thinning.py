@@ -42,10 +42,8 @@ def thin(mask: np.ndarray, steps: int, look_back: int) -> np.ndarray:
     on[:] = 0
     on[pixels] = widths
     pixels = pixels[widths > 0]
-    is_cut = np.zeros(len(on), bool)
-    _find_tips(on, pixels, around, np.empty(look_back + 1, np.int64), is_cut)
-    on[pixels[is_cut[pixels]]] = 0
-    return pixels[~is_cut[pixels]]
+    on[_find_tips(on, pixels, around, np.empty(look_back + 1, np.int64))] = 0
+    return pixels[on[pixels] > 0]
 
 
 def ring(width: int) -> np.ndarray:
@@ -112,10 +110,10 @@ def _tally(a: np.uint64, b: np.uint64, c: np.uint64, d: np.uint64) -> tuple[np.u
 
 @kernel
 def _find_tips(
-    on: np.ndarray, pixels: np.ndarray, around: np.ndarray, walk: np.ndarray, is_cut: np.ndarray
-) -> None:
+    on: np.ndarray, pixels: np.ndarray, around: np.ndarray, walk: np.ndarray
+) -> np.ndarray:
     """Thinning curls a line into the corner of a blunt end, off the road's direction."""
-    width = around[4]
+    width, tips = around[4], [0][:0]
     for end in pixels:
         if onward(on, end, -1, around)[0] != 1:
             continue
@@ -126,7 +124,8 @@ def _find_tips(
             if taper * on[at] / 2 - apart > most:
                 best, most = step, taper * on[at] / 2 - apart
         for at in walk[:best]:
-            is_cut[at] = True
+            tips.append(at)
+    return np.array(tips)
 
 
 @subroutine

@@ -54,7 +54,7 @@ def tidy_lines(sketch: Sketch, settings: PixelSettings) -> tuple[np.ndarray, np.
 
 
 def _cut_spurs(sketch: Sketch, settings: PixelSettings) -> Chains:
-    """Cut short dead ends and tiny loops until none is left. Returns the chains that remain."""
+    """Cut short or faint dead ends and tiny loops until none is left. Returns the chains that remain."""
     while True:
         chains = Chains.of(sketch.links, len(sketch.xy))
         ends, lengths = chains.ends, sketch.lengths(chains)
@@ -131,7 +131,7 @@ def _smooth(
     aims = xy[np.stack([starts[:-1, None] + steps[:, 0], starts[1:, None] - 1 - steps[:, 1]], 1)]
     # Within a junction the pixels say little, so the line runs straight to its centre.
     skipped = np.where(chains.degree[ends] > 2, radius + 1, 0).astype(int)
-    vertices, stops = np.empty(len(xy) // 3 + 2 * len(sizes), complex), np.zeros_like(starts)
+    vertices, stops = np.zeros(len(xy) // 3 + 2 * len(sizes), np.complex64), np.zeros_like(starts)
     _average(xy, starts, skipped, vertices, stops)
     return _Smoothed(np.add.reduceat(probability, starts[:-1]) / sizes, aims, vertices, stops)
 
@@ -157,7 +157,7 @@ def _average(
 
 def _as_lines(smoothed: _Smoothed, ends: np.ndarray) -> np.ndarray:
     starts = smoothed.starts
-    vertices = smoothed.vertices[: starts[-1], None].view(float)
+    vertices = smoothed.vertices[: starts[-1], None].astype(complex).view(float)
     vertices[starts[:-1]], vertices[starts[1:] - 1] = ends[:, 0], ends[:, 1]
     lines = shapely.linestrings(vertices, indices=np.repeat(np.arange(len(ends)), np.diff(starts)))
     return shapely.simplify(lines, TOLERANCE, preserve_topology=False)

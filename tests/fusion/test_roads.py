@@ -6,7 +6,8 @@ from odc.geo.geobox import GeoBox
 from scipy.ndimage import gaussian_filter, label
 
 from fusion.metrics import score_lines
-from fusion.roads import RoadSettings, extract_roads, fit_road_settings, tidy, trace_mask
+from fusion.roads import RoadSettings, extract_roads, tidy, trace_mask
+from fusion.roads.fit import fit_road_settings
 from fusion.roads.graph import end_points
 from fusion.roads.thinning import thin
 from sensors import tiling
