@@ -13,6 +13,7 @@ from fusion.diff import confidence
 from fusion.diff.maps import RoadMap
 from fusion.diff.pairing import REACH, Pairing, shared
 from fusion.diff.samples import Samples, Stretches
+from fusion.metrics.lines import FAR_APART
 from sensors.errors import InputError
 from sensors.grid import Footprint, metric_crs, reproject
 from sensors.layer import grid_of
@@ -22,7 +23,6 @@ from sensors.stack import whereabouts
 THRESHOLD = 0.5
 TOLERANCE, GPS_TOLERANCE = 6.0, 15.0
 KINDS = ("new", "gone", "moved")
-FAR_APART = 1000.0
 _UNBUILT = ("proposed", "planned", "construction", "abandoned", "razed")
 _NAMES = ("name", "ref", "fullname", "street")
 

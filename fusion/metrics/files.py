@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Annotated, Any
+from pathlib import Path
+from typing import Annotated, Any, get_args
 
 import geopandas as gpd
 from odc.geo.geom import Geometry
@@ -11,11 +12,12 @@ from pydantic import Field
 from fusion.buildings import HEADS, extract_buildings, trace_outlines
 from fusion.buildings.extract import AS_DRAWN as BUILDINGS_AS_DRAWN
 from fusion.metrics import spacenet
-from fusion.metrics.lines import bounding_box, score_lines
+from fusion.metrics.lines import FAR_APART, bounding_box, score_lines
 from fusion.metrics.pixels import score_pixels
 from fusion.metrics.polygons import SPACENET_PIXELS, score_polygons
 from fusion.metrics.sides import Side, TargetName, scene_layers
 from fusion.probability import THRESHOLD_TAG, Probabilities
+from fusion.results import PROBABILITY
 from fusion.roads.extract import AS_DRAWN as ROADS_AS_DRAWN
 from fusion.roads.extract import extract_roads, trace_mask
 from sensors.errors import InputError
@@ -25,9 +27,6 @@ from sensors.labels import Labels, labelled_area
 from sensors.layer import grid_of
 from sensors.source import Options, parse_options
 from sensors.vectors import read_area
-
-FAR_APART = 1000.0
-"""Metres between truth and proposal beyond which they are taken for different places."""
 
 Length = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
@@ -65,10 +64,9 @@ def score(
     """
     typed = {"target": target, "snap": snap, "buffer": buffer, "pixel_size": pixel_size}
     parse_options(_Typed, typed | {"threshold": threshold}, "score")
-    truth, proposal = (
-        parse_options(Side, {"path": path, "crs": crs}, "score")
-        for path in (truth_path, proposal_path)
-    )
+    truth = parse_options(Side, {"path": truth_path, "crs": crs}, "score")
+    proposal_path = _in_result(proposal_path, truth)
+    proposal = parse_options(Side, {"path": proposal_path, "crs": crs}, "score")
     is_buildings = (target or proposal.target or truth.target) == "buildings"
     for side in (truth, proposal):
         side.check_holds("buildings" if is_buildings else "roads")
@@ -116,6 +114,14 @@ def score(
         scores = score_pixels(*layers, threshold=cut, area=wanted)
     # The IoU of pixels, where there is one, overrules that of polygons.
     return scores | compare(true, proposed, area=ground) | scores
+
+
+def _in_result(path: AnyPaths, truth: Side) -> AnyPaths:
+    """Of a result's folder the vectors or, against masks or without them, the probabilities."""
+    if not (isinstance(path, PathLike) and Path(path, PROBABILITY).is_dir()):
+        return path
+    names = [f"{target}.gpkg" for target in get_args(TargetName) if truth.kind != "raster"]
+    return next(Path(path, name) for name in [*names, PROBABILITY] if Path(path, name).exists())
 
 
 def _extract(

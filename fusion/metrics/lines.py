@@ -15,6 +15,9 @@ from fusion.roads.graph import as_graph, line_parts
 from sensors.errors import InputError
 from sensors.grid import metric_crs, reproject
 
+FAR_APART = 1000.0
+"""Metres between two maps beyond which they are taken for different places."""
+
 
 def score_lines(
     truth: gpd.GeoDataFrame,

@@ -151,6 +151,15 @@ def test_masks_and_lines_mix(tmp_path):
     )
 
 
+def test_a_result_is_scored_by_its_vectors_or_against_masks_by_its_pixels(tmp_path):
+    mask = write_raster(tmp_path / "mask.tif", stripe(27, 34).astype("u1"), GRID)
+    write_raster(tmp_path / "map/probability/scene.tif", stripe(27, 34) * 0.8, GRID)
+    for name in ("map/roads.gpkg", "truth.gpkg"):
+        lines([(0, 10), (200, 10)]).to_file(tmp_path / name)
+    assert score(mask, tmp_path / "map")["iou"] == 1
+    assert score(tmp_path / "truth.gpkg", tmp_path / "map")["apls"] == 1
+
+
 def test_bad_input_is_refused(tmp_path):
     road, table = tmp_path / "road.gpkg", tmp_path / "table.csv"
     lattice().to_file(road)
