@@ -1,5 +1,6 @@
 """Reading anything that GDAL reads onto a grid, with validity and scale tags applied."""
 
+import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -228,7 +229,7 @@ def _read_mosaic(
     window: GeoBox,
     is_compact: bool = False,
 ) -> np.ndarray:
-    near = _near(files, window)
+    near = files if is_compact and len(files) == 1 else _near(files, window)
     if is_compact and len(near) == 1:
         near = [_compact(near[0])]
     parts = (file.read(window, categorical=categorical) for file in near)
@@ -289,7 +290,7 @@ def _pixel_offset(source: GeoBox, window: GeoBox) -> tuple[int, int] | None:
     to_source = ~source.transform @ window.transform
     shift = Affine.translation(round(to_source.c), round(to_source.f))
     corners = [(0, 0), (window.width, 0), (0, window.height)]
-    coincide = all(np.allclose(to_source @ at, shift @ at, rtol=0, atol=1e-3) for at in corners)
+    coincide = all(math.dist(to_source @ at, shift @ at) < 1.5e-3 for at in corners)
     return (int(shift.f), int(shift.c)) if coincide and source.crs == window.crs else None
 
 

@@ -99,7 +99,7 @@ class Pieces:
 
 def _outlines(numbers: np.ndarray, present: np.ndarray, corner: tuple[int, int]) -> np.ndarray:
     shapes = rasterio.features.shapes(numbers, numbers > 0, transform=Affine.translation(*corner))
-    rings, owners, groups = [], [], []
+    rings, owners, groups = list[np.ndarray](), [], []
     for index, (shape, number) in enumerate(shapes):
         rings += map(np.array, shape["coordinates"])
         owners += [index] * len(shape["coordinates"])

@@ -54,7 +54,7 @@ def _sole_convolutions(network: Network, bands: Mapping[str, int]) -> dict[Any, 
             hooks.enter_context(hook)
         sizes = {n: (1, bands[n], *[_PROBE_SIDE // s] * 2) for n, s in network.strides.items()}
         logits = network.logits({n: torch.ones(s, requires_grad=True) for n, s in sizes.items()})
-    uses, waiting = Counter[Any](), [logits.grad_fn]
+    uses, waiting = Counter[Any](), list[Any]([logits.grad_fn])
     while waiting:
         for step, _ in waiting.pop().next_functions:
             uses[step] += 1
