@@ -54,7 +54,7 @@ def tidy_lines(sketch: Sketch, settings: PixelSettings) -> tuple[np.ndarray, np.
 
 
 def _cut_spurs(sketch: Sketch, settings: PixelSettings) -> Chains:
-    """Cut short or faint dead ends and tiny loops until none is left. Returns the chains that remain."""
+    """Cut short or faint dead ends and tiny loops until none is left. Returns the rest."""
     while True:
         chains = Chains.of(sketch.links, len(sketch.xy))
         ends, lengths = chains.ends, sketch.lengths(chains)
