@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
 from fusion.models.presets import PRESETS
-from fusion.project import ProjectFile
+from fusion.project_file import ProjectFile
 from sensors.labels import Labels
 from sensors.source import Options, adapter, adapters
 

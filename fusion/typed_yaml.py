@@ -9,6 +9,8 @@ import yaml
 MAX_BYTES = 16 * 2**20
 """Of a document with its aliases written out."""
 _BYTES_A_VALUE = 16
+_PATH_KEYS = ("path", "labels", "dataset")
+"""Whose values stay text, for a folder called 2024 or 2024-05-31."""
 _HINTS = {
     "an alias|undefined alias": "Put a pattern that starts with * in quotes.",
     "double-quoted scalar": "Write a path with / or in single quotes.",
@@ -67,8 +69,6 @@ class _Loader(yaml.SafeLoader):
         return int(node.value) if node.value.isdigit() else self.construct_yaml_int(node)
 
 
-_PATH_KEYS = ("path", "labels", "dataset")
-"""Whose values stay text, for a folder called 2024 or 2024-05-31."""
 _Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_decimal)
 
 
