@@ -61,7 +61,10 @@ METHODS: dict[tuple[str, str], Callable[[Stack, str], Finding]] = {
 def find_without_labels(project: Project, stack: Stack) -> Finding:
     name, target = source_without_labels(project), str(project.target)
     say(f"No labels: finding the {target} in '{name}' without a model.")
-    return METHODS[target, stack.sources[name].sensor](stack, name)
+    sensor = stack.sources[name].sensor
+    if idle := [other for other, source in stack.sources.items() if source.sensor != sensor]:
+        say(f"With labels, a network would also use {', '.join(idle)}.")
+    return METHODS[target, sensor](stack, name)
 
 
 def source_without_labels(project: Project) -> str:

@@ -51,6 +51,8 @@ def _labels(roles: Roles, folder: Path) -> Iterator[str]:
     yield ""
     if roles.labels is None:
         yield "# Without labels, roads are found only with GPS or SAR, and buildings with LiDAR."
+        if {"sar"} == {"sar", "gps"} & {group.kind for group in roles.sources.values()}:
+            yield "# A road must be three pixels wide to show in SAR: at 10 m, add labels."
         yield f"# labels: known-{roles.target}.gpkg  # vectors or masks, for part of the ground"
         return
     options = dict(roles.labels.options)
