@@ -5,8 +5,9 @@ from contextlib import contextmanager
 from typing import Any
 
 import timm
+import torch
 from timm.models import FeatureListNet
-from torch import Tensor, cat, nn
+from torch import Tensor, nn
 from torch.nn.functional import pixel_unshuffle
 
 from fusion.models.blocks import conv_norm_relu
@@ -55,7 +56,8 @@ class TimmEncoder(Encoder):
         self, name: str, bands: int, *, pretrained: bool, strides: Sequence[int] = STRIDES
     ) -> None:
         with from_timm(name):
-            stages = list(_channels(timm.create_model(name, features_only=True)))
+            with torch.device("meta"):
+                stages = list(_channels(timm.create_model(name, features_only=True)))
             indices = [stages.index(stride) for stride in strides if stride in stages]
             body = timm.create_model(
                 name, pretrained, features_only=True, in_chans=bands, out_indices=indices
@@ -126,5 +128,5 @@ class ThinEncoder(nn.Module):
         for scale, stage in zip(self.scales, self.stages, strict=True):
             pixels = features[scale] = stage(pixels)
         if 2 in features:  # The finest detail goes on as channels.
-            features[4] = cat([features[4], pixel_unshuffle(features.pop(2), 2)], dim=1)
+            features[4] = torch.cat([features[4], pixel_unshuffle(features.pop(2), 2)], dim=1)
         return features
