@@ -25,7 +25,8 @@ def write_item(folder: Path, day: int, side: int) -> None:
 
     rng, assets = np.random.default_rng(day), {}
     classes = np.where(noise(rng, side // 2, 100, octaves=3) > 0.6, 9, 4).astype(np.uint8)
-    bands = {band: rng.integers(1200, 4000, (side, side), np.uint16) for band in BANDS}
+    ground = 2600 + 300 * noise(np.random.default_rng(0), side, 12, octaves=3).clip(-4, 4)
+    bands = {b: (ground + rng.integers(-100, 100, ground.shape)).astype(np.uint16) for b in BANDS}
     for band, pixels in (bands | {"SCL": classes}).items():
         box, path = grid(side, side).zoom_to(pixels.shape), folder / f"{day}_{band}.tif"
         profile = {"count": 1, "dtype": pixels.dtype, "nodata": 0, "crs": CRS}
@@ -56,7 +57,8 @@ def _grid_of(inputs: Path):
 def median(inputs: Path, _: Path) -> np.ndarray:
     from sensors.source import open_source
 
-    return open_source("optical", inputs / "*.json").features(_grid_of(inputs), {}).values
+    source = open_source("optical", inputs / "*.json").aligned()  # As a stack does.
+    return source.features(_grid_of(inputs), {}).values
 
 
 def with_odc_stac(inputs: Path, _: Path) -> np.ndarray:
