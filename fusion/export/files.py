@@ -53,7 +53,7 @@ def export(model: PathLike, out: PathLike, *, overwrite: bool = False) -> dict[s
     say("Tracing the network. A large one takes minutes.")
     try:
         graph = _trace(loaded)
-    except torch.onnx.OnnxExporterError as error:
+    except (torch.onnx.OnnxExporterError, onnx_ir.passes.PassError) as error:
         raise _unfit(model, loaded, f"torch cannot write it ({_cause(error)})") from error
     description = describe(loaded)
     graph.doc_string = USAGE
