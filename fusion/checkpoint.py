@@ -15,6 +15,7 @@ from safetensors.torch import save
 from fusion.inputs import Input
 from fusion.models.architecture import Architecture
 from fusion.models.base import Network
+from fusion.models.encoders import POOLING_LAYERS
 from fusion.models.presets import build_network
 from fusion.reading import Reading
 from sensors.errors import InputError
@@ -46,7 +47,8 @@ class Model:
 
     def __post_init__(self) -> None:
         # A mean or a maximum over a whole tile is unlike any that was taken over a training crop.
-        if self.card.architecture.pools_globally:
+        has_pooling = any(isinstance(part, POOLING_LAYERS) for part in self.network.modules())
+        if has_pooling or self.card.architecture.pools_globally:
             self.network.window = self.card.training.get("crop_size")
 
     def save(self, path: PathLike) -> Path:

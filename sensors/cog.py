@@ -53,7 +53,8 @@ def write_cog(
     tags: Mapping[str, object] | None = None,
 ) -> Path:
     """Write a layer as float32, or a `fraction` from 0 to 1 as bytes with a scale tag."""
-    pixels, size = da.asarray(layer.data), max(tiling.chunk_size() // TILE, 1) * TILE
+    pixels = da.asarray(layer.data).astype(np.float32)
+    size = max(tiling.chunk_size() // TILE, 1) * TILE
     if fraction:
         pixels = pixels.map_blocks(_to_bytes, meta=np.empty((0, 0, 0), np.uint8))
     levels = [kept(pixels, grid_of(layer), "pixels").rechunk((-1, size, size))]

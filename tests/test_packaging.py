@@ -31,5 +31,5 @@ def test_every_import_is_a_declared_dependency_and_every_dependency_is_imported(
         for module in set(imported()) - OWN - FROM_CONDA - sys.stdlib_module_names
     }
     assert not [module for module, names in needed.items() if not names & declared]
-    # xarray opens NetCDF files with it.
-    assert declared - set().union(*needed.values()) == {"netcdf4"}
+    # dask makes the keys of a local cluster with it.
+    assert declared - set().union(*needed.values()) == {"cryptography"}

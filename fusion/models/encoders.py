@@ -6,7 +6,10 @@ from typing import Any
 
 import timm
 import torch
+from timm import layers
+from timm.layers.grn import GlobalResponseNorm
 from timm.models import FeatureListNet
+from timm.models._efficientnet_blocks import SqueezeExcite
 from torch import Tensor, nn
 from torch.nn.functional import pixel_unshuffle
 
@@ -15,6 +18,14 @@ from sensors.errors import InputError
 
 STRIDES = (4, 8, 16)
 DEEP_STRIDES = (4, 8, 16, 32)
+POOLING_LAYERS = (
+    SqueezeExcite,
+    layers.SEModule,
+    layers.EffectiveSEModule,
+    layers.EcaModule,
+    GlobalResponseNorm,
+)
+"""Those of timm's layers that take a mean over their whole input, as in an EfficientNet."""
 
 
 @contextmanager

@@ -69,7 +69,7 @@ class _CrossSource(nn.Module):
         for layers in members(self.descents):
             if len(layers) == 1:
                 # As one batch, so that a shared norm has the same statistics as in evaluation.
-                features = list(layers[0](torch.cat(features)).chunk(len(features)))
+                features = list(layers[0](torch.cat(features)).unflatten(0, (len(features), -1)))
             else:
                 features = [layer(x) for layer, x in zip(layers, features, strict=True)]
             levels.append(features)

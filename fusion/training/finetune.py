@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import nn
 
-from fusion.checkpoint import Model
+from fusion.checkpoint import Card, Model
 from fusion.inputs import Input
 from fusion.models.architecture import Architecture
 from fusion.models.base import Network
@@ -77,6 +77,16 @@ class Start:
         share = sum(map(torch.numel, whole)) / sum(map(torch.numel, weights.values()))
         say(f"Starting from {self.path}, which gives {share:.0%} of the weights.")
         return whole
+
+    def hand_on_fit(self, card: Card) -> Card | None:
+        """With the checkpoint's thresholds, if it has learnt the blocks they would be fitted on."""
+        own = self.model.card
+        if own.training.get("validation_ground") != card.training["validation_ground"]:
+            return None
+        say(f"Keeping the thresholds of {self.path}, which has learnt these validation blocks.")
+        training = card.training | {"validation": own.training["validation"]}
+        kept = {"threshold": own.threshold, "vectors": own.vectors, "training": training}
+        return card.model_copy(update=kept)
 
 
 def inherited_transforms(settings: Training) -> Mapping[str, Fitted]:

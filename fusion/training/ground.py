@@ -17,7 +17,7 @@ from fusion.training.cache import EXTRA_HEADS, LABELS, CachedScene, in_whole_cel
 from fusion.training.finetune import inherited_transforms
 from fusion.training.heads import road_heads
 from fusion.training.recipe import Recipe
-from fusion.training.split import Split, split_blocks
+from fusion.training.split import Block, Split, split_blocks
 from fusion.weak.site import Site
 from sensors import tiling
 from sensors.errors import InputError
@@ -37,9 +37,12 @@ class Ground:
 
     @property
     def test_blocks(self) -> list[Geometry]:
+        return [grid.extent for grid in self.grids_of(self.split.test)]
+
+    def grids_of(self, blocks: Sequence[Block]) -> list[GeoBox]:
         return [
-            self.scenes[b.scene].grid[b.top : b.top + b.size, b.left : b.left + b.size].extent
-            for b in self.split.test
+            self.scenes[b.scene].grid[b.top : b.top + b.size, b.left : b.left + b.size]
+            for b in blocks
         ]
 
     @property

@@ -32,6 +32,7 @@ from fusion.training.sampling import CropSampler
 from fusion.training.unlabelled import cache_unlabelled
 from fusion.training.validation import fit_threshold, predict_block
 from sensors.files import PathLike
+from sensors.fingerprint import fingerprint
 from sensors.progress import say
 
 CURVE_POINTS = 100
@@ -90,6 +91,7 @@ def fit_model(
         coregister=project.coregister,
         training=settings.model_dump()
         | {"fingerprint": key, "test_blocks": [list(astuple(b)) for b in ground.split.test]}
+        | {"validation_ground": fingerprint(target.name, ground.grids_of(ground.split.validation))}
         | {"start": start and Path(start.path).name}
         | {"loss_terms": settings.loss, "loss": _loss_curve(losses)},
     )
@@ -101,7 +103,8 @@ def fit_model(
         for each in (learner.network, learner.witness)
     )
     with timings.step("Validate"):
-        card = _validated(Model(card, witness, ground.fitted), target, ground, device)
+        inherited = start and start.hand_on_fit(card)
+        card = inherited or _validated(Model(card, witness, ground.fitted), target, ground, device)
     return Model(card, network, ground.fitted)
 
 

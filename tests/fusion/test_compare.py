@@ -221,7 +221,7 @@ def test_without_labels_the_scout_shares_the_budget_and_needs_a_test(project, tm
 
 
 class Pointwise(nn.Module):
-    window = None
+    window, strides = None, {"gps": 1}  # noqa: RUF012
 
     def __init__(self, band):
         super().__init__()
@@ -230,6 +230,8 @@ class Pointwise(nn.Module):
 
     def forward(self, sources):
         return self.conv(sources["gps"][:, self.band, None])
+
+    logits = forward
 
 
 def test_operations_are_counted(models):

@@ -243,6 +243,7 @@ def test_a_project_fine_tunes_with_one_more_source_under_a_regime(project, third
     assert list(new.card.inputs) == ["image", "gps"]
     assert new.card.architecture == old.card.architecture
     assert new.card.training["start"] == "model.safetensors"
+    assert new.card.training["validation"] == old.card.training["validation"]  # Learnt ground.
     for kept, weight in zip(*(m.network.decoder.parameters() for m in (new, old)), strict=True):
         assert torch.equal(kept, weight)
     with pytest.raises(InputError, match="input"):

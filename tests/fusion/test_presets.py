@@ -203,6 +203,7 @@ def test_a_network_that_pools_sees_no_more_than_in_training():
     corner = {"optical": batch["optical"][..., :64, :64], "gps": batch["gps"][..., :32, :32]}
     torch.testing.assert_close(network(batch)[..., :16, :48], network(corner)[..., :16, :48])
     assert build(MODELS["default"], SOURCES[:2], crop_size=64).network.window is None
+    assert build({"encoder": "test_efficientnet"}, SOURCES[:2], crop_size=64).network.window == 64
 
 
 def test_windows_are_put_back_in_place():

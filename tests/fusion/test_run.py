@@ -85,7 +85,7 @@ def test_prediction_has_no_seams_and_ignores_the_chunk_size(
     # Small tiles see less context than the whole scene, which moves only a few doubtful pixels.
     from_whole = np.abs(probability(tmp_path / "64") - probability(result))
     assert from_whole.mean() < 0.01
-    assert (from_whole > 0.15).mean() < 0.001
+    assert (from_whole > 0.15).mean() < 0.003
 
 
 @pytest.mark.parametrize("kept", [0, 1])

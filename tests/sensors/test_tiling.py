@@ -67,7 +67,9 @@ def test_collect_sees_every_pixel_once_in_its_place(height, width, size, halo):
 def test_a_cog_reads_back_with_its_gaps(tmp_path, fraction):
     layer = noise(700, 600)
     layer[:, :10] = np.nan
-    path = write_cog(layer.chunk(y=300, x=250), tmp_path / "out.tif", fraction=fraction)
+    path = write_cog(
+        layer.astype("f8").chunk(y=300, x=250), tmp_path / "out.tif", fraction=fraction
+    )
     np.testing.assert_allclose(read_raster(path), layer, atol=0.002 if fraction else 0)
     with rasterio.open(path) as raster:
         assert raster.tags(ns="IMAGE_STRUCTURE")["LAYOUT"] == "COG"
