@@ -44,7 +44,8 @@ def _seen(stack: Stack, watching: Sequence[str], scene: Scene) -> Iterator[Geome
     unseen = scene.outline.buffer(-stack.resolution)
     for name in watching:
         layer = stack.layer(name, scene.grid)
-        outline = labelled_area([layer.max(layer.dims[:-2]).expand_dims("band")], scene.grid.crs)
+        is_seen = layer.notnull().any(layer.dims[:-2]).expand_dims("band")
+        outline = labelled_area([is_seen.where(is_seen).astype("f4")], scene.grid.crs)
         if not outline.is_empty:
             yield outline
         if (unseen := unseen - outline).is_empty:

@@ -13,6 +13,7 @@ from sensors.layer import band_names, band_units
 Method = Literal["median", "mean", "best"]
 _RUN = 512
 """Pixels that are worked on together: few enough to stay in the cache with all their dates."""
+_STRIP_BYTES = 2**22
 
 
 def composite(series: xr.DataArray, *, method: Method = "median") -> xr.DataArray:
@@ -27,11 +28,21 @@ def composite(series: xr.DataArray, *, method: Method = "median") -> xr.DataArra
     keys = np.stack(labels).astype(str) if labels else np.zeros((1, len(series)))
     tracks = np.unique(keys, axis=1, return_inverse=True)[1].ravel()
     kernel = partial(_composite_chunk, method=method, tracks=tracks)
-    joined = tiling.map_chunks(kernel, series, bands=band_names(series), units=band_units(series))
+    joined = tiling.map_chunks(kernel, *series, bands=band_names(series), units=band_units(series))
     return joined.assign_attrs(series.attrs)
 
 
-def _composite_chunk(pixels: np.ndarray, method: Method, tracks: np.ndarray) -> np.ndarray:
+def _composite_chunk(*dates: np.ndarray, method: Method, tracks: np.ndarray) -> np.ndarray:
+    """In strips, since stacking whole chunks would take longer than their median."""
+    result = np.empty(dates[0].shape, np.float32)
+    height = max(_STRIP_BYTES // (len(dates) * result[:, 0].nbytes), 1)
+    for top in range(0, result.shape[1], height):
+        strip = np.s_[:, top : top + height]
+        result[strip] = _composite_strip(np.stack([date[strip] for date in dates]), method, tracks)
+    return result
+
+
+def _composite_strip(pixels: np.ndarray, method: Method, tracks: np.ndarray) -> np.ndarray:
     if not tracks.any():
         return _reduce(pixels, method)
     parts = [pixels[tracks == track] for track in np.unique(tracks)]

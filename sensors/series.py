@@ -277,7 +277,8 @@ class SeriesSource(Source):
             series = self._refined(as_series(dates, times, [track] * len(dates)))
             stamps = np.array([self._stamp(overpass) for overpass in passes])
             for stamp in np.unique(stamps):
-                slices.append((stamp, track, self._join(series[stamps == stamp])))
+                first, *_, last = np.flatnonzero(stamps == stamp).repeat(2)
+                slices.append((stamp, track, self._join(series[first : last + 1])))
         stamps, order, layers = zip(*sorted(slices, key=lambda entry: entry[:2]), strict=True)
         return as_series(layers, stamps, order)
 
@@ -295,6 +296,8 @@ class SeriesSource(Source):
     def _composite_run(self, grid: GeoBox, run: np.ndarray) -> xr.DataArray:
         series = self._dated(grid)
         within = np.isin(series["time"].values, run)
+        if within.all():  # Choosing dates would copy them.
+            return self._join(series)
         return self._join(series[within] if within.any() else series[:1] * np.float32("nan"))
 
     def _join(self, series: xr.DataArray) -> xr.DataArray:

@@ -116,6 +116,9 @@ class Bench:
             folder.mkdir(parents=True)
             self.job.prepare(folder, round(count))
             (folder / "complete").touch()
+        for path in filter(Path.is_file, folder.rglob("*")):  # So that no side waits for the disk.
+            with path.open("rb") as file, Path(os.devnull).open("wb") as nowhere:
+                shutil.copyfileobj(file, nowhere)
         return folder
 
     def _apart(self, side: Side, inputs: Sequence[Path]) -> tuple[list[Cost], Any]:

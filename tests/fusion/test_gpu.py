@@ -245,9 +245,9 @@ def crop(rng):
     return {"image": noise, "sar": noise[:1, ::2, ::2].clone(), LABELS: (noise[:1] > 1).float()}
 
 
-def learner(device, loss=("bce", "dice")):
+def learner(device, loss=("bce", "dice"), turn=0.5):
     """For 4 steps of 8 crops, with every change of pixels."""
-    chances = Augment(drop=0.3, quadrant=0.5, regions=0.5, speckle=0.5)
+    chances = Augment(quadrant=0.5, regions=0.5, speckle=0.5, zoom=0.5, turn=turn)
     change = partial(augment, inputs=INPUTS, heads=["road"], chances=chances)
     objective = Objective(dict.fromkeys(loss, 1), {}, share=0.5)
     return Learner(
@@ -283,7 +283,8 @@ def test_a_step_stays_on_its_device_and_reads_nothing_back(monkeypatch):
 
 def test_a_batch_that_does_not_fit_gives_the_same_gradients_in_parts():
     def gradients(most):
-        student = learner(CPU, ["bce"])  # In evaluation mode, no crop depends on the others.
+        # In evaluation mode no crop depends on the others, and unturned ones count alike.
+        student = learner(CPU, ["bce"], turn=0)
         sizes = watched(student.network, most)
         Gradients(student, Ranks()).find(student.batch(8, np.random.default_rng(0), 0.5), 0.5)
         return sizes, [weight.grad for weight in student.parameters()]
