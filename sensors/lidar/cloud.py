@@ -44,8 +44,12 @@ class Cloud:
             if file.path not in self._block_bounds:
                 placed = {at: self._placed(file, at) for at in {b.bounds for b in file.blocks}}
                 self._block_bounds[file.path] = np.array([placed[b.bounds] for b in file.blocks])
-            for index in _overlapping(self._block_bounds[file.path], window):
-                points = self._stored(file, file.blocks[index]).read(window.boundingbox.bbox)
+            bounds = self._block_bounds[file.path]
+            for index in _overlapping(bounds, window):
+                block = self._stored(file, file.blocks[index])
+                # Until it is decoded, a block of a file without an index may lie anywhere.
+                bounds[index] = _widened(block.bounds)
+                points = block.read(window.boundingbox.bbox)
                 if len(points.records):
                     yield file, points
 
@@ -70,7 +74,11 @@ class Cloud:
         if file.place.crs != self.crs:
             outline = box(*np.add(bounds, (0, 0, 1e-7, 1e-7)), file.place.crs)
             bounds = reproject(outline, self.crs).geom.bounds
-        return np.add(bounds, _SLACK_METRES * np.array([-1, -1, 1, 1]))
+        return _widened(bounds)
+
+
+def _widened(bounds: Bounds) -> np.ndarray:
+    return np.add(bounds, _SLACK_METRES * np.array([-1, -1, 1, 1]))
 
 
 def _overlapping(bounds: np.ndarray, window: GeoBox) -> np.ndarray:

@@ -6,7 +6,7 @@ import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 
 import numpy as np
@@ -63,6 +63,12 @@ class StoredBlock:
     @property
     def size(self) -> int:
         return int(self.starts[-1]) * POINT.itemsize
+
+    @cached_property
+    def bounds(self) -> Bounds:
+        """Of all its buckets."""
+        corners = np.add(self.buckets[:2], [[0], [_BUCKETS << self.buckets[2]]])
+        return tuple(np.sort(corners * self.frame[:2] + self.frame[2:], axis=0).flat)
 
     def read(self, bounds: Bounds | None = None) -> Points:
         """All the points within the bounds and some around them, always in the same order."""
