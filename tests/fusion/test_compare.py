@@ -221,7 +221,7 @@ def test_without_labels_the_scout_shares_the_budget_and_needs_a_test(project, tm
 
 
 class Pointwise(nn.Module):
-    window, strides = None, {"gps": 1}  # noqa: RUF012
+    window, strides = None, {"gps": 1}
 
     def __init__(self, band):
         super().__init__()
