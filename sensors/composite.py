@@ -34,7 +34,7 @@ def composite(series: xr.DataArray, *, method: Method = "median") -> xr.DataArra
 
 def _composite_chunk(*dates: np.ndarray, method: Method, tracks: np.ndarray) -> np.ndarray:
     """In strips, since stacking whole chunks would take longer than their median."""
-    result = np.empty(dates[0].shape, np.float32)
+    result = np.empty_like(dates[0], np.float32)
     height = max(_STRIP_BYTES // (len(dates) * result[:, 0].nbytes), 1)
     for top in range(0, result.shape[1], height):
         strip = np.s_[:, top : top + height]
