@@ -27,8 +27,8 @@ def composite(series: xr.DataArray, *, method: Method = "median") -> xr.DataArra
     ]
     keys = np.stack(labels).astype(str) if labels else np.zeros((1, len(series)))
     tracks = np.unique(keys, axis=1, return_inverse=True)[1].ravel()
-    kernel = partial(_composite_chunk, method=method, tracks=tracks)
-    joined = tiling.map_chunks(kernel, *series, bands=band_names(series), units=band_units(series))
+    join = partial(_composite_chunk, method=method, tracks=tracks)
+    joined = tiling.map_chunks(join, *series, bands=band_names(series), units=band_units(series))
     return joined.assign_attrs(series.attrs)
 
 

@@ -277,7 +277,8 @@ class SeriesSource(Source):
             series = self._refined(as_series(dates, times, [track] * len(dates)))
             stamps = np.array([self._stamp(overpass) for overpass in passes])
             for stamp in np.unique(stamps):
-                first, *_, last = np.flatnonzero(stamps == stamp).repeat(2)
+                # The dates are in order, and a slice of them copies nothing.
+                first, last = np.flatnonzero(stamps == stamp)[[0, -1]]
                 slices.append((stamp, track, self._join(series[first : last + 1])))
         stamps, order, layers = zip(*sorted(slices, key=lambda entry: entry[:2]), strict=True)
         return as_series(layers, stamps, order)

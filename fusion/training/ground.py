@@ -40,10 +40,7 @@ class Ground:
         return [grid.extent for grid in self.grids_of(self.split.test)]
 
     def grids_of(self, blocks: Sequence[Block]) -> list[GeoBox]:
-        return [
-            self.scenes[b.scene].grid[b.top : b.top + b.size, b.left : b.left + b.size]
-            for b in blocks
-        ]
+        return [block.part_of(self.scenes[block.scene].grid) for block in blocks]
 
     @property
     def share(self) -> float:

@@ -43,11 +43,9 @@ def held_out_blocks(project: Project, model: "Model") -> list[Geometry]:
     The model holds them in pixels, so that it does not tell where its labels lie.
     """
     from fusion.training.cache import in_whole_cells
+    from fusion.training.split import Block
 
-    if not (blocks := model.card.training["test_blocks"]):
+    if not (blocks := [Block(*each) for each in model.card.training["test_blocks"]]):
         return []
     scenes = labelled_scenes(project.stack, *project.taught_by)
-    return [
-        in_whole_cells(scenes[scene].grid)[top : top + size, left : left + size].extent
-        for scene, top, left, size in blocks
-    ]
+    return [block.part_of(in_whole_cells(scenes[block.scene].grid)).extent for block in blocks]

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from odc.geo.geobox import GeoBox
 
 from fusion.training.cache import CELL
 
@@ -26,6 +27,9 @@ class Block:
     top: int
     left: int
     size: int
+
+    def part_of(self, grid: GeoBox) -> GeoBox:
+        return grid[self.top : self.top + self.size, self.left : self.left + self.size]
 
     @property
     def cells(self) -> tuple[slice, slice]:
