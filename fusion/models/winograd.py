@@ -3,42 +3,23 @@
 torch computes them directly, and on a CPU without bf16 they are most of a network's time.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import pad
 
-MIN_CHANNELS = 48
-"""With fewer, the transforms cost more than the products that they save."""
-BLOCK_TILES = 288
-"""So many tiles at a time keep their transforms in the cache."""
+from fusion.models.spectra import LANES, from_spectra, to_spectra
+from fusion.models.team import in_shares
 
-
-def _on_both_axes(rows: list[list[float]]) -> Tensor:
-    matrix = torch.tensor(rows, dtype=torch.float32, device="cpu")
-    return torch.kron(matrix, matrix)
-
-
-# Interpolation at 0, 1, -1, 2, -2 and infinity.
-_OF_PIXELS = _on_both_axes(
-    [
-        [4, 0, -5, 0, 1, 0],
-        [0, -4, -4, 1, 1, 0],
-        [0, 4, -4, -1, 1, 0],
-        [0, -2, -1, 2, 1, 0],
-        [0, 2, -1, -2, 1, 0],
-        [0, 4, 0, -5, 0, 1],
-    ]
-)
-_OF_KERNEL = _on_both_axes(
-    [[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]
-)
-_TO_PIXELS = _on_both_axes(
-    [[1, 1, 1, 1, 1, 0], [0, 1, -1, 2, -2, 0], [0, 1, 1, 4, 4, 0], [0, 1, -1, 8, -8, 1]]
-)
-_OF_KERNEL /= 24**2
+BLOCK_VALUES, LEAST_BLOCK = 16384, 288
+"""So many tiles times channels keep a thread's spectra in the cache; fewer tiles waste kernels."""
+CHANNELS_PER_TILE = 8
+"""With more, transforming the kernels costs more than it saves."""
+_INPUT, _OUTPUT, _KERNEL = 6, 4, 3
+_EVERY_PIXEL = 7
+"""The one of the 36 products that each pixel of an output tile takes whole."""
 
 
 def use_winograd(network: nn.Module) -> None:
@@ -48,7 +29,7 @@ def use_winograd(network: nn.Module) -> None:
             type(module) is nn.Conv2d
             and (module.kernel_size, module.padding_mode, module.groups) == ((3, 3), "zeros", 1)
             and module.stride == module.dilation == module.padding == (1, 1)
-            and min(module.in_channels, module.out_channels) >= MIN_CHANNELS
+            and module.in_channels % LANES == module.out_channels % LANES == 0
         ):
             module.__class__ = WinogradConv2d
 
@@ -58,72 +39,93 @@ class WinogradConv2d(nn.Conv2d):
 
     def freeze(self) -> None:
         """Transform the kernels once, for weights that will not change again."""
-        self.frozen = self._kernels().detach()
-
-    def _kernels(self) -> Tensor:
-        kernels = _OF_KERNEL @ self.weight.permute(2, 3, 1, 0).reshape(9, -1)
-        return kernels.view(36, self.in_channels, self.out_channels)
+        self.frozen = _kernels(self.weight).mT.contiguous()
 
     def forward(self, features: Tensor) -> Tensor:
         is_plain = features.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
         if not (features.is_cpu and is_plain) or torch.compiler.is_exporting():
             return super().forward(features)
-        kernels = self._kernels() if self.frozen is None else self.frozen
-        height, width = features.shape[2:]
-        margins = (0, 0, 1, 1 + -width % 4, 1, 1 + -height % 4)
-        answer = _Tiled.apply(pad(features.permute(0, 2, 3, 1), margins), kernels)
-        if answer.shape[1:3] != (height, width):
-            answer = answer[:, :height, :width].contiguous()
-        return (answer if self.bias is None else answer.add_(self.bias)).permute(0, 3, 1, 2)
+        if self.frozen is None and _tile_count(features) * CHANNELS_PER_TILE < self.in_channels:
+            return super().forward(features)
+        return _Tiled.apply(features, self.weight, self.bias, self.frozen)
 
 
 class _Tiled(torch.autograd.Function):
-    """Padded `(n, y, x, channel)` and transformed kernels to the same layout without padding."""
+    @staticmethod
+    def forward(
+        context: Any, features: Tensor, weight: Tensor, bias: Tensor | None, frozen: Tensor | None
+    ) -> Tensor:
+        features = features.contiguous(memory_format=torch.channels_last)
+        context.save_for_backward(features, weight)
+        return _convolved(features, _kernels(weight).mT if frozen is None else frozen, bias)
 
     @staticmethod
-    def forward(context: Any, padded: Tensor, kernels: Tensor) -> Tensor:
-        count, height, width, channels = padded.shape
-        answer = padded.new_empty(count, height - 2, width - 2, kernels.shape[2])
-        sources, targets, spectra = _tiles(padded, 6), _tiles(answer, 4), []
-        for block in _blocks(targets):
-            spectrum = (_OF_PIXELS @ sources[block].reshape(36, -1)).view(36, -1, channels)
-            pixels = _TO_PIXELS @ (spectrum @ kernels).view(36, -1)
-            targets[block] = pixels.view(targets[block].shape)
-            if any(context.needs_input_grad):
-                spectra.append(spectrum)
-        context.save_for_backward(kernels, *spectra)
-        return answer
-
-    @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
-        kernels, *spectra = context.saved_tensors
-        count, height, width, channels = gradient.shape
-        of_padded = gradient.new_zeros(count, height + 2, width + 2, kernels.shape[1])
-        of_kernels = torch.zeros_like(kernels)
-        sources, targets = _tiles(gradient, 4), _tiles(of_padded, 6)
-        for block, spectrum in zip(_blocks(sources), spectra, strict=True):
-            of_product = (_TO_PIXELS.T @ sources[block].reshape(16, -1)).view(36, -1, channels)
-            of_kernels.baddbmm_(spectrum.mT, of_product)
-            of_tiles = _OF_PIXELS.T @ (of_product @ kernels.mT).view(36, -1)
-            target = targets[block]
-            # Tiles overlap by two pixels, but none of these four parts overlaps its neighbours'.
-            for rows in (slice(4), slice(4, 6)):
-                for columns in (slice(4), slice(4, 6)):
-                    target[rows, columns].add_(of_tiles.view(target.shape)[rows, columns])
-        return of_padded, of_kernels
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        features, weight = context.saved_tensors
+        gradient = gradient.contiguous(memory_format=torch.channels_last)
+        of_features, of_weight, of_bias, _ = context.needs_input_grad
+        return (
+            _convolved(gradient, _kernels(weight.flip(2, 3))) if of_features else None,
+            _of_weight(features, gradient) if of_weight else None,
+            gradient.sum((0, 2, 3)) if of_bias else None,
+            None,
+        )
 
 
-def _tiles(pixels: Tensor, side: int) -> Tensor:
-    """A view `(y in tile, x in tile, n, row, column, channel)` of tiles that are 4 apart."""
-    return pixels.unfold(1, side, 4).unfold(2, side, 4).permute(4, 5, 0, 1, 2, 3)
+def _convolved(features: Tensor, kernels: Tensor, bias: Tensor | None = None) -> Tensor:
+    answer = _image(len(features), kernels.shape[2], *features.shape[2:])
+    for first, (spectra, products) in _blocks(features, answer):
+        _transform(to_spectra, features, _INPUT, first, spectra)
+        torch.bmm(spectra, kernels, out=products)
+        if bias is not None:
+            products[_EVERY_PIXEL] += bias
+        _transform(from_spectra, answer, _OUTPUT, first, products)
+    return answer
 
 
-def _blocks(tiles: Tensor) -> Iterator[tuple[slice, ...]]:
-    """Several small images, or some rows of a large one."""
-    count, rows, columns = tiles.shape[2:5]
-    row_step = -(-BLOCK_TILES // columns)
-    image_step = max(row_step // rows, 1)
-    for image in range(0, count, image_step):
-        for row in range(0, rows, row_step):
-            part = slice(image, image + image_step), slice(row, row + row_step)
-            yield (slice(None), slice(None), *part)
+def _of_weight(features: Tensor, gradient: Tensor) -> Tensor:
+    outputs, inputs = gradient.shape[1], features.shape[1]
+    total, answer = features.new_empty(36, outputs, inputs), _image(outputs, inputs, 3, 3)
+    for first, (spectra, of_products) in _blocks(features, gradient):
+        _transform(to_spectra, features, _INPUT, first, spectra)
+        _transform(to_spectra, gradient, _OUTPUT, first, of_products)
+        total.baddbmm_(of_products.mT, spectra, beta=1 if first else 0)
+    _transform(from_spectra, answer, _KERNEL, 0, total)
+    return answer
+
+
+def _kernels(weight: Tensor) -> Tensor:
+    """`(36, output, input)`: each output's kernel is an image of one tile."""
+    spectra = weight.new_empty(36, *weight.shape[:2])
+    _transform(
+        to_spectra, weight.contiguous(memory_format=torch.channels_last), _KERNEL, 0, spectra
+    )
+    return spectra
+
+
+def _image(*shape: int) -> Tensor:
+    return torch.empty(shape, dtype=torch.float32, memory_format=torch.channels_last)
+
+
+def _tile_count(image: Tensor) -> int:
+    count, _, height, width = image.shape
+    return count * -(-height // 4) * -(-width // 4)
+
+
+def _blocks(*images: Tensor) -> Iterator[tuple[int, list[Tensor]]]:
+    """Each block's first tile, and room for its spectra in each of these images."""
+    tiles, widths = _tile_count(images[0]), [each.shape[1] for each in images]
+    # An odd size keeps the 36 parts of a spectrum from competing for one set of cache lines.
+    size = max(BLOCK_VALUES * torch.get_num_threads() // max(widths), LEAST_BLOCK) | 1
+    rooms: list[Tensor] = []
+    for first in range(0, tiles, size):
+        if not rooms or tiles - first < size:
+            rooms = [images[0].new_empty(36, min(size, tiles - first), each) for each in widths]
+        yield first, rooms
+
+
+def _transform(
+    way: Callable[..., None], image: Tensor, side: int, first: int, spectra: Tensor
+) -> None:
+    pixels = image.detach().permute(0, 2, 3, 1).numpy()
+    in_shares(partial(way, pixels, side, first, spectra.numpy()), spectra.shape[1])

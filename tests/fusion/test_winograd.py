@@ -4,20 +4,29 @@ import pytest
 import torch
 from torch import nn
 
+from fusion.models.team import in_shares
 from fusion.models.winograd import WinogradConv2d, use_winograd
 
 
-@pytest.mark.parametrize("shape", [(3, 1, 1), (5, 12, 12), (2, 13, 7), (1, 90, 70)])
+@pytest.fixture(params=[1, 3])
+def threads(request):
+    usual = torch.get_num_threads()
+    torch.set_num_threads(request.param)
+    yield request.param
+    torch.set_num_threads(usual)
+
+
+@pytest.mark.parametrize("shape", [(7, 1, 1), (5, 12, 12), (2, 13, 7), (3, 90, 70)])
 @pytest.mark.parametrize("bias", [False, True])
-def test_answers_and_gradients_are_those_of_the_direct_convolution(shape, bias):
+def test_answers_and_gradients_are_those_of_the_direct_convolution(shape, bias, threads):
     torch.manual_seed(0)
-    direct = nn.Conv2d(48, 56, 3, padding=1, bias=bias)
+    direct = nn.Conv2d(48, 32, 3, padding=1, bias=bias)
     quick = copy.deepcopy(direct)
     use_winograd(quick)
     assert type(quick) is WinogradConv2d
     count, *sides = shape
     features = torch.randn(count, 48, *sides, requires_grad=True)
-    gradient = torch.randn(count, 56, *sides)
+    gradient = torch.randn(count, 32, *sides)
 
     def outcome(layer):
         answer = layer(features).relu_()
@@ -36,6 +45,21 @@ def test_other_convolutions_are_left_alone():
         nn.Conv2d(64, 64, 3, padding=1, groups=64),
         nn.Conv2d(64, 64, 3, padding=1, padding_mode="reflect"),
         nn.Conv2d(3, 64, 3, padding=1),
+        nn.Conv2d(64, 24, 3, padding=1),
     )
     use_winograd(others)
     assert {type(layer) for layer in others} == {nn.Conv2d}
+
+
+def test_shares_cover_the_work_once(threads):
+    done = []
+    in_shares(lambda start, stop: done.extend(range(start, stop)), 10)
+    assert sorted(done) == list(range(10))
+
+
+def test_an_interruption_of_a_share_reaches_the_caller(threads):
+    def interrupted(start, stop):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        in_shares(interrupted, 10)
