@@ -9,7 +9,7 @@ from itertools import product
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import adaptive_max_pool2d, pad
+from torch.nn.functional import adaptive_max_pool2d, conv2d, pad
 
 from fusion.models.blocks import conv_norm, conv_norm_relu, double_conv
 from fusion.models.context import SqueezeExcitation
@@ -108,9 +108,18 @@ class _Message(nn.Module):
         local = self.local(features)
         cells = _within_cells(local, max(self.GRIDS))
         pooled = torch.cat([adaptive_max_pool2d(cells, size).flatten(1) for size in self.GRIDS], 1)
-        overall = self.overall(pooled).relu()[..., None, None].expand_as(local)
-        local_gate, overall_gate = self.gates(torch.cat([local, overall], 1)).sigmoid().chunk(2, 1)
-        return local_gate * local + overall_gate * overall
+        overall = self.overall(pooled).relu()[..., None, None]
+        # The gates read both messages, but the second one's part is the same at every pixel.
+        halves = zip(
+            self.gates.weight.chunk(2), self.gates.get_parameter("bias").chunk(2), strict=True
+        )
+        local_gate, overall_gate = (_gate(local, overall, *half) for half in halves)
+        return (local_gate * local).addcmul(overall_gate, overall)
+
+
+def _gate(local: Tensor, overall: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    of_local, of_overall = weight.chunk(2, dim=1)
+    return conv2d(local, of_local).add_(conv2d(overall, of_overall, bias)).sigmoid_()
 
 
 def _within_cells(features: Tensor, count: int) -> Tensor:

@@ -15,8 +15,8 @@ from fusion.models.team import in_shares
 
 BLOCK_VALUES, LEAST_BLOCK = 16384, 288
 """So many tiles times channels keep a thread's spectra in the cache; fewer tiles waste kernels."""
-CHANNELS_PER_TILE = 8
-"""With more, transforming the kernels costs more than it saves."""
+MOST_KERNELS = 256 * 256
+"""Wider layers go in parts: their spectra would take fresh pages from the system at each step."""
 _INPUT, _OUTPUT, _KERNEL = 6, 4, 3
 _EVERY_PIXEL = 7
 """The one of the 36 products that each pixel of an output tile takes whole."""
@@ -45,9 +45,12 @@ class WinogradConv2d(nn.Conv2d):
         is_plain = features.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
         if not (features.is_cpu and is_plain) or torch.compiler.is_exporting():
             return super().forward(features)
-        if self.frozen is None and _tile_count(features) * CHANNELS_PER_TILE < self.in_channels:
-            return super().forward(features)
-        return _Tiled.apply(features, self.weight, self.bias, self.frozen)
+        count = -(-self.in_channels * self.out_channels // MOST_KERNELS)
+        if self.frozen is not None or count == 1:
+            return _Tiled.apply(features, self.weight, self.bias, self.frozen)
+        parts = self.weight.split(-(-self.out_channels // (count * LANES)) * LANES)
+        answer = torch.cat([_Tiled.apply(features, part, None, None) for part in parts], dim=1)
+        return answer if self.bias is None else answer.add_(self.bias[:, None, None])
 
 
 class _Tiled(torch.autograd.Function):
@@ -107,14 +110,10 @@ def _image(*shape: int) -> Tensor:
     return torch.empty(shape, dtype=torch.float32, memory_format=torch.channels_last)
 
 
-def _tile_count(image: Tensor) -> int:
-    count, _, height, width = image.shape
-    return count * -(-height // 4) * -(-width // 4)
-
-
 def _blocks(*images: Tensor) -> Iterator[tuple[int, list[Tensor]]]:
     """Each block's first tile, and room for its spectra in each of these images."""
-    tiles, widths = _tile_count(images[0]), [each.shape[1] for each in images]
+    count, _, height, width = images[0].shape
+    tiles, widths = count * -(-height // 4) * -(-width // 4), [each.shape[1] for each in images]
     # An odd size keeps the 36 parts of a spectrum from competing for one set of cache lines.
     size = max(BLOCK_VALUES * torch.get_num_threads() // max(widths), LEAST_BLOCK) | 1
     rooms: list[Tensor] = []

@@ -16,17 +16,19 @@ def threads(request):
     torch.set_num_threads(usual)
 
 
-@pytest.mark.parametrize("shape", [(7, 1, 1), (5, 12, 12), (2, 13, 7), (3, 90, 70)])
+@pytest.mark.parametrize(
+    "shape", [(7, 16, 1, 1), (5, 48, 12, 12), (2, 32, 13, 7), (3, 48, 90, 70), (2, 1376, 5, 6)]
+)
 @pytest.mark.parametrize("bias", [False, True])
 def test_answers_and_gradients_are_those_of_the_direct_convolution(shape, bias, threads):
     torch.manual_seed(0)
-    direct = nn.Conv2d(48, 32, 3, padding=1, bias=bias)
+    direct = nn.Conv2d(shape[1], 48, 3, padding=1, bias=bias)
     quick = copy.deepcopy(direct)
     use_winograd(quick)
     assert type(quick) is WinogradConv2d
-    count, *sides = shape
-    features = torch.randn(count, 48, *sides, requires_grad=True)
-    gradient = torch.randn(count, 32, *sides)
+    count, _, *sides = shape
+    features = torch.randn(shape, requires_grad=True)
+    gradient = torch.randn(count, 48, *sides)
 
     def outcome(layer):
         answer = layer(features).relu_()
