@@ -1,25 +1,17 @@
-"""Clusters and reruns, with real processes."""
+"""Jobs that are killed, interrupted or run again."""
 
-import contextvars
 import json
 import multiprocessing
-import os
 import shutil
 import signal
 from pathlib import Path
 
 import dask
-import fsspec
-import geopandas as gpd
 import numpy as np
-import psutil
 import pytest
 import rasterio
-import xarray as xr
-from distributed import Client, LocalCluster, Security
 from geopandas.testing import assert_geodataframe_equal
 
-from fusion.buildings import buildings
 from fusion.checkpoint import read_tensors, write_tensors
 from fusion.mapper import Mapper
 from fusion.predict import predict
@@ -30,210 +22,21 @@ from fusion.run import cache_ground, run
 from fusion.scenes import scene_files
 from fusion.stack import stack
 from fusion.training import ground, identity
-from fusion.training import train as training
 from fusion.truth import Truth
-from sensors import blending, cube_chunks, scratch, sending, tiling
-from sensors.cluster import cluster, worker_share
+from sensors import blending, cube_chunks, scratch, tiling
 from sensors.errors import InputError
-from sensors.gps import traces
-from sensors.labels import burn
 from sensors.raster import RasterFile, read_raster
-from sensors.source import open_source
 from tests import killing
+from tests.fusion.scaling.results import (
+    CHUNK,
+    assert_same_cubes,
+    assert_same_map,
+    assert_same_probabilities,
+    listing,
+)
 from tests.rasters import utm_grid, write_raster
 
-CHUNK = killing.TILE
 NETWORK = "sensors.blending._weighted_sum"
-
-
-@pytest.fixture(scope="module", autouse=True)
-def small_tiles():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("fusion.inference.predictor.TILE", killing.TILE)
-        patch.setattr("fusion.inference.predictor.MARGIN", killing.MARGIN)
-        yield
-
-
-@pytest.fixture(scope="module")
-def model(project, tmp_path_factory):
-    brief = {"crops": 60, "crop_size": 64, "learning_rate": 0.01}
-    return training.train(project(training=brief), tmp_path_factory.mktemp("model"))
-
-
-@pytest.fixture(scope="module")
-def sources(town, tmp_path_factory):
-    """Two scenes, of 2 x 3 tiles and of one, that lie 190 m apart."""
-    folder = tmp_path_factory.mktemp("images")
-    grid = RasterFile.open(town / "train/roads.tif").grid
-    whole = open_source("optical", town / "train/image").layer(grid)
-    for name, window in {"a": np.s_[:130, :280], "b": np.s_[320:, :96]}.items():
-        pixels = np.nan_to_num(whole.values[:, *window]).astype("u1")
-        write_raster(folder / f"{name}.tif", pixels, grid[window], photometric="rgb")
-    return {"image": folder, "gps": town / "train/gps.csv.gz"}
-
-
-@pytest.fixture(scope="module")
-def expected(model, sources, tmp_path_factory):
-    return predict(model, sources, tmp_path_factory.mktemp("threads"), chunk_size=CHUNK)
-
-
-@pytest.fixture
-def calls(monkeypatch):
-    """Counts the calls of a function."""
-
-    def count(owner, name):
-        made, real = [], getattr(owner, name)
-        monkeypatch.setattr(owner, name, lambda *a, **k: made.append(None) or real(*a, **k))
-        return made
-
-    return count
-
-
-def listing(folder):
-    return sorted(str(path.relative_to(folder)) for path in folder.rglob("*"))
-
-
-def assert_same_probabilities(folder, expected):
-    for path in expected.glob("probability/*.tif"):
-        found = read_raster(folder / "probability" / path.name)
-        # Sums over another number of threads may round another way.
-        np.testing.assert_allclose(found, read_raster(path), atol=1.01 / 254)
-        assert (found != read_raster(path)).mean() < 1e-3
-
-
-def assert_same_map(folder, expected):
-    assert listing(folder) == listing(expected)
-    assert_same_probabilities(folder, expected)
-    edges = [gpd.read_file(each / "roads.gpkg", layer="edges") for each in (folder, expected)]
-    assert len(edges[1]) > 3
-    assert_geodataframe_equal(*edges)
-
-
-def assert_same_cubes(paths, others):
-    for path, other in zip(paths, others, strict=True):
-        with xr.open_dataset(path) as cube, xr.open_dataset(other) as wanted:
-            xr.testing.assert_identical(cube, wanted)
-            assert cube["image"].notnull().any() and cube["gps"].notnull().any()
-
-
-@pytest.fixture(scope="class")
-def workers(expected):
-    """Only after `expected`, which the workers would otherwise compute too."""
-    limit = os.environ.get("OMP_NUM_THREADS")
-    with cluster(workers=2) as started:
-        yield started.client
-    assert os.environ.get("OMP_NUM_THREADS") == limit
-
-
-@pytest.fixture
-def joining(workers):
-    """The option that joins them, with their key in dask's configuration."""
-    own = workers.security
-    keys = {"ca-file": own.tls_ca_file}
-    keys |= {"client.key": own.tls_client_key, "client.cert": own.tls_client_cert}
-    with dask.config.set({f"distributed.comm.tls.{key}": text for key, text in keys.items()}):
-        yield ["--scheduler", workers.scheduler.address]
-
-
-def assert_only_tls_on_loopback(workers):
-    pids = [os.getpid(), *workers.run(os.getpid).values()]
-    sockets = [c for pid in pids for c in psutil.Process(pid).net_connections()]
-    listening = {f"tls://{c.laddr.ip}:{c.laddr.port}" for c in sockets if c.status == "LISTEN"}
-    known = workers.scheduler_info()["workers"]
-    assert listening == {workers.scheduler.address, *known, *(w["nanny"] for w in known.values())}
-    assert all(address.startswith("tls://127.0.0.1:") for address in listening)
-    assert len(set(pids)) == 3
-
-
-class TestWorkerProcesses:
-    def test_they_listen_on_loopback_only_and_serve_no_http(self, workers):
-        assert_only_tls_on_loopback(workers)
-
-    def test_a_client_without_their_key_is_refused(self, workers):
-        own, other = workers.security, Security.temporary()
-        other.tls_ca_file = own.tls_ca_file  # It trusts them, so the refusal is theirs.
-        with pytest.raises(OSError):
-            Client(workers.scheduler.address, security=other, timeout=1, set_as_default=False)
-
-    def test_each_has_a_number_of_its_own_for_its_gpu(self, workers):
-        shares = [workers.submit(worker_share, workers=w, pure=False) for w in workers.nthreads()]
-        assert len({number for number, _ in workers.gather(shares)}) == 2
-
-    def test_they_predict_what_threads_do(self, workers, model, sources, expected, tmp_path, calls):
-        here = calls(blending, "_weighted_sum")
-        assert_same_map(predict(model, sources, tmp_path, chunk_size=CHUNK), expected)
-        assert not here
-        # The model and the traces, whatever the number of scenes and chunks.
-        opened = workers.run(lambda: sending._open_object.cache_info().misses)
-        assert 0 < max(opened.values()) <= 2
-
-    def test_killing_one_changes_nothing(self, workers, model, sources, expected, tmp_path):
-        before = workers.run(os.getpid)
-        busy = min(before)
-        workers.run(killing.die_at, "sensors.store:Store.writing", 2, workers=[busy])
-        predict(model, sources, tmp_path, chunk_size=CHUNK, probability_only=True)
-        assert_same_probabilities(tmp_path, expected)
-        assert listing(tmp_path) == [n for n in listing(expected) if n.startswith("probability")]
-        assert not psutil.pid_exists(before[busy])
-        workers.wait_for_workers(2)
-        assert_only_tls_on_loopback(workers)
-
-    @pytest.mark.parametrize("form", ["zarr", "netcdf"])
-    def test_they_stack_what_threads_do(self, joining, project, tmp_path, geofuse, form):
-        path = project(cube={"format": form})
-        options = ["--out", tmp_path / "joined", *joining, "--chunk-size", 200]
-        paths = geofuse("stack", path, *options).split()
-        assert_same_cubes(paths, on_threads(stack, path, tmp_path / "threads"))
-
-    def test_they_find_the_buildings_that_threads_do(self, workers, town, tmp_path):
-        grid = RasterFile.open(town / "train/roads.tif").grid
-        pixels = burn(gpd.read_file(town / "train/buildings.gpkg").to_crs(grid.crs).geometry, grid)
-        mask = write_raster(tmp_path / "mask.tif", pixels.astype("u1"), grid)
-        with tiling.chunked(100):
-            found = buildings(mask, tmp_path / "workers.gpkg")
-        assert len(found) > 20
-        assert_geodataframe_equal(found, on_threads(buildings, mask, tmp_path / "threads.gpkg"))
-        assert listing(tmp_path) == ["mask.tif", "threads.gpkg", "workers.gpkg"]
-
-    def test_bad_input_on_a_worker_is_named(self, joining, tmp_path, geofuse):
-        pixels = np.random.default_rng(0).integers(0, 255, (512, 512), "u1")
-        options = {"tiled": True, "compress": "deflate", "metadata": {"scales": [1 / 254]}}
-        path = write_raster(tmp_path / "holed.tif", pixels, utm_grid(512, 512), **options)
-        with path.open("r+b") as file:
-            file.seek(20_000)
-            file.write(bytes(70_000))
-        printed = geofuse("roads", path, tmp_path / "out.gpkg", *joining, status=2)
-        assert "holed.tif cannot be read" in printed
-        assert listing(tmp_path) == ["holed.tif"]
-
-
-def on_threads(function, *arguments):
-    return contextvars.Context().run(function, *arguments)
-
-
-def test_chunks_and_spilled_traces_go_through_fsspec(project, tmp_path, monkeypatch, calls):
-    monkeypatch.setattr(traces, "PART_FIXES", 500)
-    path, fetched = project(coregister="false"), calls(sending.Sender, "send_file")
-    here = {
-        "processes": False,
-        "protocol": "tcp",
-        "host": "127.0.0.1",
-        "dashboard_address": "127.0.0.1:0",
-    }
-    with (
-        LocalCluster(n_workers=1, **here) as local,
-        cluster(scheduler=local, scratch="memory://chunks"),
-    ):
-        paths = stack(path, tmp_path / "memory")
-    assert fetched and not fsspec.filesystem("memory").find("/chunks")
-    assert_same_cubes(paths, stack(path, tmp_path / "disk"))
-
-
-def test_a_cluster_that_cannot_be_had_is_named(tmp_path, geofuse):
-    command = ["roads", "in.tif", tmp_path / "out.gpkg"]
-    assert "Both" in geofuse(*command, "--workers", 1, "--scheduler", "x", status=2)
-    assert "expected 1 to" in geofuse(*command, "--workers", 10**6, status=2)
-    assert "No dask scheduler" in geofuse(*command, "--scheduler", "no-such://x", status=2)
 
 
 @pytest.fixture
