@@ -43,7 +43,8 @@ class WinogradConv2d(nn.Conv2d):
 
     def forward(self, features: Tensor) -> Tensor:
         is_plain = features.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-        if not (features.is_cpu and is_plain) or torch.compiler.is_exporting():
+        fits = features.shape[1:-2] == (self.in_channels,)  # The transforms check nothing.
+        if not (features.is_cpu and is_plain and fits) or torch.compiler.is_compiling():
             return super().forward(features)
         count = -(-self.in_channels * self.out_channels // MOST_KERNELS)
         if self.frozen is not None or count == 1:

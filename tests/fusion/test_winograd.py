@@ -53,6 +53,12 @@ def test_other_convolutions_are_left_alone():
     assert {type(layer) for layer in others} == {nn.Conv2d}
 
 
+def test_features_with_other_channels_are_refused():
+    use_winograd(layer := nn.Conv2d(16, 16, 3, padding=1))
+    with pytest.raises(RuntimeError, match="to have 16 channels"):
+        layer(torch.ones(1, 15, 8, 8))
+
+
 def test_shares_cover_the_work_once(threads):
     done = []
     in_shares(lambda start, stop: done.extend(range(start, stop)), 10)
