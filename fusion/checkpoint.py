@@ -46,9 +46,9 @@ class Model:
     """Each source's fitted transforms."""
 
     def __post_init__(self) -> None:
-        # A mean or a maximum over a whole tile is unlike any that was taken over a training crop.
+        # On a whole tile, such layers would see what no training crop has shown them.
         has_pooling = any(isinstance(part, POOLING_LAYERS) for part in self.network.modules())
-        if has_pooling or self.card.architecture.pools_globally:
+        if has_pooling or self.card.architecture.outreaches_crop:
             self.network.window = self.card.training.get("crop_size")
 
     def save(self, path: PathLike) -> Path:

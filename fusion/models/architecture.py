@@ -58,10 +58,10 @@ class Architecture(Options):
         return value
 
     @property
-    def pools_globally(self) -> bool:
-        """Whether features are pooled over the whole input, so that its size changes the answer."""
+    def outreaches_crop(self) -> bool:
+        """Whether a layer pools its whole input, or has taps further apart than a crop is wide."""
         return (
-            PRESETS[self.name].pools_globally
+            PRESETS[self.name].outreaches_crop
             or self.fusion in ("dem", "cffm")
-            or self.context not in ("dilated", "d-block", "none")
+            or self.context not in ("dilated", "none")
         )

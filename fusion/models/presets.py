@@ -22,7 +22,7 @@ class Preset:
     """Heads besides the target's own, with their loss weights."""
     recipe: Mapping[str, Any] = field(default_factory=dict)
     """Defaults for the `training` section."""
-    pools_globally: bool = False
+    outreaches_crop: bool = False
 
 
 def _adam(learning_rate: float, **augment: bool) -> dict[str, Any]:
@@ -53,21 +53,29 @@ PRESETS: Mapping[str, Preset] = {
         loss={"bce": 1.0},
         recipe=_adam(1e-4, quadrant=True) | {"schedule": "constant"},
     ),
-    "cmmpnet": Preset("linknet:CMMPNet", _RESNET34, recipe=_adam(1e-4), pools_globally=True),
+    "cmmpnet": Preset("linknet:CMMPNet", _RESNET34, recipe=_adam(1e-4), outreaches_crop=True),
     "msfanet": Preset(
         "msfanet:MSFANet",
         {"encoder": "hrnet_w32", "pretrained": False, "shared": True},
         recipe=_adam(2e-4),
-        pools_globally=True,
+        outreaches_crop=True,
     ),
-    "mtmsaf": Preset("linknet:MTMSAF", _RESNET34, heads={"junction": 0.5}, recipe=_adam(2e-4)),
-    "dlinknet": Preset("linknet:DLinkNet", _RESNET34, recipe=_adam(2e-4)),
-    "dlinknet-1d": Preset("linknet:DLinkNet1D", _RESNET34, recipe=_adam(2e-4, gps=True)),
+    "mtmsaf": Preset(
+        "linknet:MTMSAF",
+        _RESNET34,
+        heads={"junction": 0.5},
+        recipe=_adam(2e-4),
+        outreaches_crop=True,
+    ),
+    "dlinknet": Preset("linknet:DLinkNet", _RESNET34, recipe=_adam(2e-4), outreaches_crop=True),
+    "dlinknet-1d": Preset(
+        "linknet:DLinkNet1D", _RESNET34, recipe=_adam(2e-4, gps=True), outreaches_crop=True
+    ),
     "unet": Preset(_STOCK, _RESNET34),
     "unet++": Preset(_STOCK, _RESNET34),
     "linknet": Preset(_STOCK, _RESNET34),
-    "pspnet": Preset(_STOCK, _RESNET34, pools_globally=True),
-    "deeplabv3+": Preset(_STOCK, _RESNET34, pools_globally=True),
+    "pspnet": Preset(_STOCK, _RESNET34, outreaches_crop=True),
+    "deeplabv3+": Preset(_STOCK, _RESNET34, outreaches_crop=True),
     "segformer": Preset(_STOCK, _RESNET34),
 }
 
