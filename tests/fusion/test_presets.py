@@ -206,6 +206,16 @@ def test_a_network_that_pools_sees_no_more_than_in_training():
     assert build({"encoder": "test_efficientnet"}, SOURCES[:2], crop_size=64).network.window == 64
 
 
+@pytest.mark.parametrize("name", ["dlinknet", "dlinknet-1d", "mtmsaf"])
+def test_taps_that_no_crop_reaches_have_no_say_on_wider_ground(name):
+    network = build(MODELS[name], SOURCES[:1], crop_size=64).network.eval()
+    batch, widest = noise(SOURCES[:1], 64, 288), network.centre.steps[-1]
+    with torch.no_grad():
+        before = network(batch)
+        widest.weight[..., ::2] += 100
+        assert torch.equal(network(batch), before)
+
+
 def test_windows_are_put_back_in_place():
     network = build(MODELS["pspnet"], SOURCES[:1], crop_size=64).network.eval()
     network.logits = lambda sources: sources["optical"]
