@@ -14,10 +14,12 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from sensors.compiled import inlined, kernel
+from sensors.compiled import kernel
 
 LANES = 16
 """Channels are transformed so many at once, so their count must be a multiple of it."""
+OF_INPUT, OF_OUTPUT, OF_KERNEL, TO_OUTPUT, TO_KERNEL = range(5)
+"""The first three fill the spectra, and the others the pixels."""
 
 # Interpolation at 0, 1, -1, 2, -2 and infinity.
 _INPUT = np.array(
@@ -87,46 +89,26 @@ _of_input, _of_output, _of_kernel = map(_on_both_axes, (_INPUT, _OUTPUT, _KERNEL
 _to_output, _to_kernel = map(_on_both_axes, (_OUTPUT.T, _KERNEL.T))
 
 
-@inlined
-def _corner(pixels: np.ndarray, tile: int) -> tuple[int, int, int]:
+@kernel
+def transform(
+    way: int, pixels: np.ndarray, first: int, spectra: np.ndarray, start: int, stop: int
+) -> None:
+    """Between `spectra[:, start:stop]` and pixels, whose tile `first` is tile 0 of the spectra."""
+    _, count, channels = spectra.shape
     rows, columns = (pixels.shape[1] + 3) // 4, (pixels.shape[2] + 3) // 4
-    return tile // (rows * columns), tile // columns % rows * 4, tile % columns * 4
-
-
-@kernel
-def to_spectra(
-    pixels: np.ndarray, side: int, first: int, spectra: np.ndarray, start: int, stop: int
-) -> None:
-    """Fill `spectra[:, start:stop]`, whose tile 0 is the tile `first` of the pixels.
-
-    Tiles with a `side` of 6 are input, those of 4 output, and those of 3 kernels.
-    """
-    _, count, channels = spectra.shape
     square = spectra.reshape(6, 6, count * channels)
     for tile in range(start, stop):
-        image, y, x = _corner(pixels, first + tile)
+        row, column = divmod(first + tile, columns)
+        image, y, x = pixels[row // rows], row % rows * 4, column * 4
         for channel in range(0, channels, LANES):
-            place = 0, 0, tile * channels + channel
-            if side == 6:
-                _of_input(pixels[image], (y - 1, x - 1, channel), square, place)
-            elif side == 4:
-                _of_output(pixels[image], (y, x, channel), square, place)
+            corner, place = (y, x, channel), (0, 0, tile * channels + channel)
+            if way == OF_INPUT:
+                _of_input(image, (y - 1, x - 1, channel), square, place)
+            elif way == OF_OUTPUT:
+                _of_output(image, corner, square, place)
+            elif way == OF_KERNEL:
+                _of_kernel(image, corner, square, place)
+            elif way == TO_OUTPUT:
+                _to_output(square, place, image, corner)
             else:
-                _of_kernel(pixels[image], (y, x, channel), square, place)
-
-
-@kernel
-def from_spectra(
-    pixels: np.ndarray, side: int, first: int, spectra: np.ndarray, start: int, stop: int
-) -> None:
-    """The transpose of `to_spectra`, for output or kernels: it fills `pixels`."""
-    _, count, channels = spectra.shape
-    square = spectra.reshape(6, 6, count * channels)
-    for tile in range(start, stop):
-        image, y, x = _corner(pixels, first + tile)
-        for channel in range(0, channels, LANES):
-            place = 0, 0, tile * channels + channel
-            if side == 4:
-                _to_output(square, place, pixels[image], (y, x, channel))
-            else:
-                _to_kernel(square, place, pixels[image], (y, x, channel))
+                _to_kernel(square, place, image, corner)

@@ -12,7 +12,7 @@ _parallel = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
 
 
 def in_shares(work: Callable[[int, int], None], count: int) -> None:
-    """Call `work(start, stop)` on a share of `range(count)` in each thread. It frees the GIL."""
+    """Each thread calls `work(start, stop)`, free of the GIL, on its share of `range(count)`."""
     threads = min(torch.get_num_threads(), count)
     if threads < 2 or _parallel is None:
         return work(0, count)

@@ -3,21 +3,28 @@
 torch computes them directly, and on a CPU without bf16 they are most of a network's time.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from fusion.models.spectra import LANES, from_spectra, to_spectra
+from fusion.models.spectra import (
+    LANES,
+    OF_INPUT,
+    OF_KERNEL,
+    OF_OUTPUT,
+    TO_KERNEL,
+    TO_OUTPUT,
+    transform,
+)
 from fusion.models.team import in_shares
 
 BLOCK_VALUES, LEAST_BLOCK = 16384, 288
 """So many tiles times channels keep a thread's spectra in the cache; fewer tiles waste kernels."""
 MOST_KERNELS = 256 * 256
 """Wider layers go in parts: their spectra would take fresh pages from the system at each step."""
-_INPUT, _OUTPUT, _KERNEL = 6, 4, 3
 _EVERY_PIXEL = 7
 """The one of the 36 products that each pixel of an output tile takes whole."""
 
@@ -79,11 +86,11 @@ class _Tiled(torch.autograd.Function):
 def _convolved(features: Tensor, kernels: Tensor, bias: Tensor | None = None) -> Tensor:
     answer = _image(len(features), kernels.shape[2], *features.shape[2:])
     for first, (spectra, products) in _blocks(features, answer):
-        _transform(to_spectra, features, _INPUT, first, spectra)
+        _transform(OF_INPUT, features, first, spectra)
         torch.bmm(spectra, kernels, out=products)
         if bias is not None:
             products[_EVERY_PIXEL] += bias
-        _transform(from_spectra, answer, _OUTPUT, first, products)
+        _transform(TO_OUTPUT, answer, first, products)
     return answer
 
 
@@ -91,19 +98,17 @@ def _of_weight(features: Tensor, gradient: Tensor) -> Tensor:
     outputs, inputs = gradient.shape[1], features.shape[1]
     total, answer = features.new_empty(36, outputs, inputs), _image(outputs, inputs, 3, 3)
     for first, (spectra, of_products) in _blocks(features, gradient):
-        _transform(to_spectra, features, _INPUT, first, spectra)
-        _transform(to_spectra, gradient, _OUTPUT, first, of_products)
+        _transform(OF_INPUT, features, first, spectra)
+        _transform(OF_OUTPUT, gradient, first, of_products)
         total.baddbmm_(of_products.mT, spectra, beta=1 if first else 0)
-    _transform(from_spectra, answer, _KERNEL, 0, total)
+    _transform(TO_KERNEL, answer, 0, total)
     return answer
 
 
 def _kernels(weight: Tensor) -> Tensor:
     """`(36, output, input)`: each output's kernel is an image of one tile."""
     spectra = weight.new_empty(36, *weight.shape[:2])
-    _transform(
-        to_spectra, weight.contiguous(memory_format=torch.channels_last), _KERNEL, 0, spectra
-    )
+    _transform(OF_KERNEL, weight.contiguous(memory_format=torch.channels_last), 0, spectra)
     return spectra
 
 
@@ -124,8 +129,6 @@ def _blocks(*images: Tensor) -> Iterator[tuple[int, list[Tensor]]]:
         yield first, rooms
 
 
-def _transform(
-    way: Callable[..., None], image: Tensor, side: int, first: int, spectra: Tensor
-) -> None:
+def _transform(way: int, image: Tensor, first: int, spectra: Tensor) -> None:
     pixels = image.detach().permute(0, 2, 3, 1).numpy()
-    in_shares(partial(way, pixels, side, first, spectra.numpy()), spectra.shape[1])
+    in_shares(partial(transform, way, pixels, first, spectra.numpy()), spectra.shape[1])
